@@ -1,97 +1,197 @@
-"""A policy joined to an engine. A live bandit is an agent with one run; a study's agents have many."""
+"""A policy at work in many runs. A live bandit is an agent with one run; a study's agents have many."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import numpy as np
 from numba import njit
 
 from bayesband.arrays import Array, Rows
+from bayesband.beliefs import EngineBeliefs
+from bayesband.costs import Costs, Purse
 from bayesband.errors import DataError, ImpossibleRowError, ModelError
 from bayesband.inference import Inference
-from bayesband.model import ARM
-from bayesband.policies import Policy
-from bayesband.randomness import Stream, branch, generator
+from bayesband.model import ARM, BanditModel
+from bayesband.picking import play_best, play_by_chance
+from bayesband.policies.base import Memory, Plays, Policy, check_policy, start
+from bayesband.policies.problem import Problem
+from bayesband.randomness import Stream, branch, generator, new_dice
+from bayesband.stopping import Rule
+
+NOTES = np.dtype([("step", np.int64), ("chance", float)])
+"""What is kept beside each row: when its arm was played, and the probability that the policy gave it."""
 
 
-def check_policy(policy: Any) -> None:
-    if isinstance(policy, type) or not isinstance(policy, Policy):
-        raise TypeError(f"A policy is an object such as bb.ThompsonSampling(), not {policy!r}.")
+@dataclass(frozen=True)
+class Strategy:
+    policy: Policy
+    sign: int
+    costs: Costs | None = None
+    stop: Rule | None = None
+
+    def __post_init__(self) -> None:
+        check_policy(self.policy)
+        if self.stop is not None and (isinstance(self.stop, type) or not isinstance(self.stop, Rule)):
+            raise TypeError(f"stop must be a rule such as bb.stopping.Guarantee(), not {self.stop!r}.")
+
+    def check(self, inference: Inference) -> None:
+        """Refuse a model that the policy cannot play, without starting an engine."""
+        start(self.policy, Problem(inference, self.sign, 1, np.zeros(1, np.uint64)))
 
 
-class Agent:
-    """While it chooses, the agent is also the `Beliefs` that its policy consults."""
+def observed_notes(rows: Rows, step: int) -> Array:
+    """For rows from elsewhere, a step apart from `step` on. Each arm's share of them stands in for its chance."""
+    notes = np.empty(len(rows), NOTES)
+    notes["step"] = step + np.arange(len(rows))
+    notes["chance"] = np.bincount(rows[ARM])[rows[ARM]] / max(len(rows), 1)
+    return notes
+
+
+def impossible_history(model: BanditModel, error: ImpossibleRowError) -> ModelError:
+    explanation = model.explain_impossible(model.history[[error.row]])
+    return ModelError(f"The model's own data do not fit it. Row {error.row}, {explanation}")
+
+
+class Agent(EngineBeliefs):
+    """While it chooses, the agent is also the `Beliefs` that its policy consults.
+
+    It has an `engine` only if its policy or its stopping rule asks for the posterior. If `ragged`, runs may have
+    different numbers of rows. If `supported`, all outcomes will be ones that the model allows. `notes`
+    belong to the model's own rows.
+    """
 
     def __init__(
         self,
         inference: Inference,
-        policy: Policy,
-        sign: int,
+        strategy: Strategy,
         runs: int,
         seed: np.random.SeedSequence,
+        *,
+        ragged: bool = False,
+        supported: bool = False,
+        notes: Array | None = None,
     ) -> None:
-        model = inference.model
+        problem, model = Problem(inference, strategy.sign, runs, new_dice(branch(seed, 2))), inference.model
+        super().__init__(problem, Stream(generator(branch(seed, 1))))
+        self.player = player = start(strategy.policy, problem)
+        self.memories: list[Memory] = [player.memory]
+        self._watch_with(strategy.stop)
+        self.purse = None if strategy.costs is None else Purse(strategy.costs, model, strategy.sign, runs)
+        if self.purse and player.kind != "rewards":
+            raise ValueError(
+                f"{strategy.policy!r} does not estimate rewards, so it cannot weigh them against costs. "
+                "Use an index policy, such as bb.ThompsonSampling() or bb.UCB1()."
+            )
+        self._pick = self._pay if self.purse else play_by_chance if player.kind == "chances" else play_best
+        self._all_arms, self._one_decision = self.available, (runs, 1, problem.arms)
+        self._rounds_at_once = max(1, 2**18 // (runs * problem.arms * player.draws))
+        self._rewards_of = payoff = problem.rewards_of
+        self._reward_field = payoff.field if payoff and strategy.sign > 0 else None
+        self._limits = None if supported and not problem.limits_are_stated else problem.limits
+        self.must_prepare = bool(self._limits or (payoff and not self._reward_field))
+        weighted = problem.forgets or ragged or (runs > 1 and self.purse is not None and self.purse.may_pass)
+        self.is_faithful = problem.has_posterior and not weighted
+        """Whether its engine holds the model's posterior given every row."""
         try:
-            self.engine = inference.start(runs, branch(seed, 0))
+            if problem.has_posterior:
+                problem.posterior.start(runs, branch(seed, 0), weighted)
+                self.engine = problem.posterior.engine
+            self._recall(model.history, observed_notes(model.history, 1) if notes is None else notes)
         except ImpossibleRowError as error:
-            explanation = model.explain_impossible(model.history[[error.row]])
-            raise ModelError(f"The model's own data do not fit it. Row {error.row}, {explanation}") from None
-        self.step = len(model.history) + 1
-        self._policy, self._sign = policy, sign
-        self._stream = Stream(generator(branch(seed, 1)))
-        self.rng = self._stream.rng
-        self._all_arms = np.ones(len(model.arms), bool)
-        self._decisions_at_once = max(1, 2**18 // (runs * len(model.arms)))
-        self._arms = model.arms
-        self._queries = model.schema.blank((runs, 0))
+            raise impossible_history(model, error) from None
 
-    def choose(self, rows: Rows, available: Array | None = None) -> None:
-        """Fill in the arm of each row, shape (run, decision), given its contexts."""
-        decisions, most = rows.shape[1], self._decisions_at_once
-        for start in range(0, decisions, most):
-            some = rows if decisions <= most else rows[:, start : start + most]
-            self._play(some, self._all_arms if available is None else available)
-        self.step += decisions
+    def resume(self, earlier: Self) -> None:
+        """Carry on the count of steps, and the spending, of an agent that this one replaces."""
+        self.step, self.rounds = earlier.step, earlier.rounds
+        if self.purse and earlier.purse:
+            self.purse.spent = earlier.purse.spent
 
-    def _play(self, rows: Rows, available: Array) -> None:
-        self._queries = rows
-        scores = self._policy.scores(self)
-        if getattr(scores, "shape", None) != (*rows.shape, len(available)):
-            scores = np.broadcast_to(scores, self.shape)
-        if (arm := _play_best(self._stream.boxed, scores, available, rows[ARM])) >= 0:
-            raise DataError(f"The expected reward of arm {self._arms[arm]!r} is undefined (NaN) in this context.")
+    def view(self, rows: Rows, notes: Array, weights: Array | None = None) -> Plays:
+        """Views of rows and their notes, for `choose` to fill in and for memories to learn from."""
+        rewards = np.empty(rows.shape) if self._reward_field is None else rows[self._reward_field]
+        return Plays(rows, rows[ARM], rewards, notes["step"], notes["chance"], weights)
 
-    def expect(self, rows: Rows) -> Array:
-        """The posterior mean reward of each arm in each row's context, negated when minimising."""
-        return self._sign * self.engine.mean(rows, self._stream)
+    def choose(self, plays: Plays, available: Array | None = None, count: int = 1) -> None:
+        """Fill in each row's arm, given its contexts. Each `count` rows of a run are a round of distinct arms."""
+        queries, arms = plays.rows, plays.arms
+        rounds = arms.shape[1]
+        if rounds != 1:
+            rounds, most = rounds // count, self._rounds_at_once * count
+            if not 0 < rounds <= self._rounds_at_once:
+                for first in range(0, rounds * count, most):
+                    self.choose(plays.among(slice(first, first + most)), available, count)
+                return
+            if count > 1 and self.player.sees_all:
+                raise ValueError("A policy that sees every arm's outcome plays one arm in each round.")
+            queries = queries[:, ::count]
+        scores = self.score(queries, available)
+        arm = self._pick(self.dice, scores, self.available, arms, plays.steps, plays.chances, self.step, count)
+        if arm >= 0:
+            raise DataError(f"The expected reward of arm {self._model.arms[arm]!r} is undefined (NaN) in this context.")
+        self.step += rounds
+        self.rounds += rounds
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        runs, decisions = self._queries.shape
-        return runs, decisions, len(self._all_arms)
+    def score(self, queries: Rows, available: Array | None = None) -> Array:
+        """Shape (run, decision or 1, arm)."""
+        self.queries, self.available = queries, self._all_arms if available is None else available
+        scores = self.player.scores(self)
+        if type(scores) is np.ndarray and scores.shape == self._one_decision:
+            return scores
+        return np.ascontiguousarray(np.broadcast_to(scores, self.shape), float)
 
-    def draw(self) -> Array:
-        rewards = self.engine.draw(self._queries, self._stream)
-        return rewards if self._sign > 0 else -rewards
+    def prepare(self, plays: Plays) -> None:
+        """Work out and check the rewards of plays that have their outcomes. It is needed only if `must_prepare`."""
+        if self._rewards_of is not None and self._reward_field is None:
+            plays.rewards[:] = self._signed(self._rewards_of(plays.rows))
+        if self._limits and not np.isnan(outlier := _outside(plays.rewards, *self._limits)):
+            low, high = sorted(self._sign * limit + 0 for limit in self._limits)
+            raise DataError(f"A reward of {self._sign * outlier:g} is outside the bounds {low:g} to {high:g}.")
 
-    def quantile(self, level: float) -> Array:
-        return self._sign * self.engine.quantile(self._queries, level if self._sign > 0 else 1 - level, self._stream)
+    def expect(self, queries: Rows) -> Array:
+        """The policy's estimate of each arm's reward in each context, negated when minimising."""
+        self.queries, self.available = queries, self._all_arms
+        return self.player.memory.means(self)
 
-    def mean(self) -> Array:
-        return self.expect(self._queries)
+    def verdict(self) -> tuple[Array, Array]:
+        """Whether each run's stopping rule is met, and scores of shape (run, 1, arm) for its winner."""
+        if self._watch is None:
+            raise ValueError("There is no rule for when to stop. Pass one, such as stop=bb.stopping.Guarantee().")
+        self.queries = self._model.schema.blank((self._problem.runs, 1))
+        stop, scores = self._watch.verdict(self)
+        return stop, self.expect(self.queries) if scores is None else scores
+
+    def _watch_with(self, rule: Rule | None) -> None:
+        problem, shared = self._problem, self._problem.has_posterior
+        if rule is not None:
+            problem.require_steady(rule)
+        self._watch = None if rule is None else rule.start(problem)
+        if self._watch is None or self._watch.memory is None:
+            return
+        if not problem.has_posterior or self._watch.memory is not problem.posterior:
+            self.memories.append(self._watch.memory)
+        elif not shared:
+            # The engine goes first, since it may refuse the rows.
+            self.memories.insert(0, problem.posterior)
+
+    def _pay(self, *arguments: Any) -> int:
+        return cast(Purse, self.purse).play(self.rounds, *arguments)
+
+    def _recall(self, rows: Rows, notes: Array) -> None:
+        """Learn the model's own rows, which a faithful engine already has."""
+        lacking = [m for m in self.memories if not (self.is_faithful and m is self._problem.posterior)]
+        if len(rows) and lacking:
+            order = np.argsort(notes["step"], kind="stable")
+            plays = self.view(*(np.repeat(part[None, order], self._problem.runs, axis=0) for part in (rows, notes)))
+            self.prepare(plays)
+            for memory in lacking:
+                memory.learn(plays)
 
 
 @njit(cache=True)
-def _play_best(boxed: Any, scores: Array, available: Array, arms: Array) -> int:
-    """Write each decision's best available arm and return -1, or return an arm whose score is NaN."""
-    for run, decision in np.ndindex(arms.shape):
-        best, ties = -np.inf, 0
-        for arm in range(len(available)):
-            score = scores[run, decision, arm]
-            if not available[arm] or score < best:
-                continue
-            if np.isnan(score):
-                return arm
-            ties = ties + 1 if score == best else 1
-            if ties == 1 or boxed[0].random() * ties < 1:
-                best, arms[run, decision] = score, arm
-    return -1
+def _outside(rewards: Array, low: float, high: float) -> float:
+    """A reward beyond the limits by more than rounding error, or NaN."""
+    slack = 1e-9 * (high - low)
+    for reward in rewards.flat:
+        if not low - slack <= reward <= high + slack:
+            return reward
+    return np.nan

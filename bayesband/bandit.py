@@ -1,7 +1,7 @@
 """The live bandit: checks what users pass, keeps their decisions, and reports the posterior."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -10,24 +10,34 @@ import pymc as pm
 import xarray as xr
 
 from bayesband import checking, summaries
-from bayesband.agent import Agent, check_policy
+from bayesband.agent import NOTES, Strategy, observed_notes
 from bayesband.arrays import Array, Rows
+from bayesband.beliefs import EngineBeliefs
+from bayesband.costs import PASS, Costs
 from bayesband.direction import Direction, sign_of
 from bayesband.errors import DataError, ImpossibleRowError, ModelError, check_count, check_probability, listing
 from bayesband.frames import as_table
-from bayesband.inference import Inference, choose_inference
-from bayesband.ledger import Decision, Ledger
+from bayesband.inference import Inference
+from bayesband.ledger import Decision
+from bayesband.live import Live
 from bayesband.model import ARM, BanditModel
-from bayesband.policies import Policy, ThompsonSampling
-from bayesband.randomness import RandomSeed, Stream, branch, generator, seed_sequence
+from bayesband.model.columns import NUMBERS
+from bayesband.model.schema import for_each_arm
+from bayesband.policies import MinimumVariance, Policy, Problem, ThompsonSampling
+from bayesband.policies.information import Quantity
+from bayesband.randomness import RandomSeed, Stream, branch, generator, new_dice, seed_sequence
+from bayesband.stopping import Rule
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 type Context = Mapping[str, Any] | None
 
+_new_tuple = tuple.__new__
+"""Twice as quick as calling a named tuple's class."""
 
-class Bandit:
+
+class Bandit(Live):
     """Chooses arms and learns from their outcomes, under the posterior of a PyMC model.
 
     Parameters
@@ -45,6 +55,10 @@ class Bandit:
         The same seed and the same calls to `choose`, `update` and `observe` give the same decisions.
     particles
         How many the particle engine keeps. By default 8 for each parameter, from 512 to 4,096.
+    costs
+        A `Costs`: what each play costs, a budget, and whether a round may go unplayed.
+    stop
+        A rule from `bb.stopping`, which `winner` consults.
     """
 
     def __init__(
@@ -56,49 +70,60 @@ class Bandit:
         direction: Direction = "maximize",
         random_seed: RandomSeed = None,
         particles: int | None = None,
+        costs: Costs | None = None,
+        stop: Rule | None = None,
     ) -> None:
         self.policy = ThompsonSampling() if policy is None else policy
-        check_policy(self.policy)
         self.direction, self._sign = direction, sign_of(direction)
-        self._seed, self._requested = seed_sequence(random_seed), (inference, particles)
+        strategy = Strategy(self.policy, self._sign, costs, stop)
+        super().__init__(BanditModel(model), strategy, (inference, particles), seed_sequence(random_seed))
         self._reports = Stream(generator(branch(self._seed, 0)))
-        self._start(BanditModel(model))
-        self._ledger = Ledger(self._schema, self._model.history)
 
     @property
     def inference(self) -> Inference:
         """The engine now in use: its `name`, whether it is `exact`, and the `reason` for it."""
-        return self._agent.engine.successor or self._inference
+        engine = self._agent.engine if self._agent.is_faithful else self._reporter
+        return (engine and engine.successor) or self._inference
 
-    def choose(self, context: Context = None, *, time: Any = None, available: Iterable[Any] | None = None) -> Decision:
+    @property
+    def spent(self) -> float:
+        """The total cost of the decisions so far."""
+        return float(self._agent.purse.spent[0]) if self._agent.purse else 0.0
+
+    def choose(self, context: Context = None, *, time: Any = None, available: Iterable[Any] | None = None) -> Any:
         """Choose an arm for one context, from the `available` arms or from all.
 
-        `time` is a label of the dim "time"; by default, the latest so far.
+        `time` is a label of the dim "time"; by default, the latest so far. Returns a `Decision`, or None if the
+        bandit's costs let it pass and it does.
         """
-        ledger, schema = self._ledger, self._schema
-        key = ledger.size
-        row, awaited = ledger.at(key), schema.outcomes
+        ledger, desk, schema = self._ledger, self._desk, self._schema
+        ledger.at_desk, awaited = None, schema.outcomes
         if schema.settings or context is not None or time is not None:
-            awaited = schema.fill_query(row, context, time, ledger.now)
-        self._agent.choose(row, None if available is None else schema.parse_arms(available))
-        ledger.commit(row, awaited)
-        return Decision(key, self.arms[row[ARM].item()])
+            awaited = schema.fill_query(desk.rows, context, time, ledger.now)
+        self._agent.choose(desk, None if available is None else schema.parse_arms(available))
+        if (arm := desk.arms.item()) == PASS:
+            return None
+        ledger.at_desk = decision = _new_tuple(Decision, (ledger.file_new(awaited), self.arms[arm]))
+        return decision
 
-    def choose_batch(
-        self, contexts: Any, *, time: Any = None, available: Iterable[Any] | None = None
+    def choose_distinct(
+        self, count: int, context: Context = None, *, time: Any = None, available: Iterable[Any] | None = None
     ) -> list[Decision]:
+        """Choose `count` different arms to play together in one round."""
+        mask = None if available is None else self._schema.parse_arms(available)
+        check_count("count", count, most=len(self.arms) if mask is None else int(mask.sum()))
+        query = self._schema.blank(1)
+        awaited = self._schema.fill_query(query, context, time, self._ledger.now)
+        return [decision for decision in self._choose(np.repeat(query, count), awaited, mask, count) if decision]
+
+    def choose_batch(self, contexts: Any, *, time: Any = None, available: Iterable[Any] | None = None) -> list[Any]:
         """Make independent decisions from the current posterior: a number of them, or one for each table row."""
         ledger = self._ledger
         if np.isscalar(contexts):
             check_count("The number of decisions", contexts, least=0, most=10**8)
             contexts = pd.DataFrame(index=pd.RangeIndex(contexts))
         queries, awaited = self._schema.parse_queries(as_table(contexts), time, ledger.now)
-        mask = None if available is None else self._schema.parse_arms(available)
-        first, rows = ledger.size, ledger.at(ledger.size, len(queries))
-        rows[0] = queries
-        self._agent.choose(rows, mask)
-        ledger.commit(rows, awaited)
-        return [Decision(key, self.arms[arm]) for key, arm in enumerate(rows[ARM][0].tolist(), first)]
+        return self._choose(queries, awaited, None if available is None else self._schema.parse_arms(available), 1)
 
     def update(self, decision: Decision | int, outcome: Any, *, context: Context = None) -> None:
         """Learn a decision's outcome, in any order and after any delay.
@@ -106,27 +131,53 @@ class Bandit:
         `outcome` is a value, or a dict by data name. Contexts that are known only now, such as an exposure, go in
         that dict or in `context`. Repeating an update does nothing; changing it is refused.
         """
-        ledger = self._ledger
-        key = ledger.find(decision)
-        row, awaited = ledger.at(key), ledger.pending.get(key)
-        values = self._schema.parse_outcome(outcome, context, awaited or self._schema.outcomes)
-        if awaited is None:
-            for name, value in values.items():
+        ledger, desk = self._ledger, self._desk
+        key = ledger.size - 1 if ledger.at_desk is decision is not None else ledger.fetch(decision)
+        row, ledger.at_desk = desk.rows, None
+        if (awaited := ledger.pending.get(key)) is None:
+            for name, value in self._schema.parse_outcome(outcome, context, self._schema.outcomes).items():
                 if not np.array_equal(row[name][0, 0], value):
                     raise DataError(f"Decision {key} already has {name} = {row[name][0, 0].tolist()}, not {value}.")
             return
-        before = row.tobytes()
-        try:
-            for name, value in values.items():
+        if self._agent.player.sees_all:
+            raise DataError(f"{self.policy!r} needs every arm's outcome. Use update_all(decision, {{arm: outcome}}).")
+        if type(outcome) in NUMBERS and context is None and len(awaited) == 1:
+            ledger.desk_fields[awaited[0].field][0, 0] = awaited[0].parse_one(outcome)
+        else:
+            for name, value in self._schema.parse_outcome(outcome, context, awaited).items():
                 row[name] = value
-            self._learn(row)
-        except BaseException as error:
-            attempted = row[0].copy()
-            row[0] = np.frombuffer(before, row.dtype)
-            if isinstance(error, ImpossibleRowError):
-                raise DataError(f"Decision {key}, {self._model.explain_impossible(attempted)}") from None
-            raise
-        del ledger.pending[key]
+        try:
+            self._learn(desk)
+        except ImpossibleRowError:
+            raise DataError(f"Decision {key}, {self._model.explain_impossible(row[0])}") from None
+        ledger.file_outcome(key)
+
+    def update_all(self, decision: Decision | int, outcomes: Mapping[Any, Any]) -> None:
+        """Learn what every arm gave in a decision's round, by label. The other arms become observed rows."""
+        ledger, schema = self._ledger, self._schema
+        key, row, note = ledger.fetch(decision), ledger.desk, ledger.desk_notes
+        awaited = ledger.pending.get(key)
+        given = {schema.arm.parse_one(label): outcome for label, outcome in dict(outcomes).items()}
+        if missing := [label for arm, label in enumerate(self.arms) if arm not in given]:
+            raise DataError(f"update_all needs an outcome for every arm. There is none for {listing(missing)}.")
+        rows, played = for_each_arm(row[0], np.arange(len(self.arms))), row[ARM].item()
+        for arm, outcome in given.items():
+            for name, value in schema.parse_outcome(outcome, None, awaited or schema.outcomes).items():
+                rows[name][0, arm] = value
+        if awaited is None:
+            if not np.array_equal(np.sort(ledger.round_of(key), order=ARM), rows[0]):
+                raise DataError(f"Decision {key} already has other outcomes.")
+            return
+        notes = np.repeat(note, len(self.arms), axis=1)
+        notes["chance"] = 1
+        try:
+            self._learn(self._agent.view(rows, notes))
+        except ImpossibleRowError as error:
+            explanation = self._model.explain_impossible(rows[0, [error.row]])
+            raise DataError(f"Arm {self.arms[error.row]!r}, {explanation}") from None
+        row[0], note[0] = rows[0, played], notes[0, played]
+        ledger.file_outcome(key)
+        ledger.extend(np.delete(rows[0], played), notes[0, 1:])
 
     def observe(self, table: Any) -> None:
         """Learn from rows that this bandit did not choose. One bad row refuses them all.
@@ -137,14 +188,15 @@ class Bandit:
         table = as_table(table)
         columns = self._schema.columns.values()
         parsed, _ = self._schema.parse_table(table, columns, columns)
-        rows = self._ledger.at(self._ledger.size, len(parsed))
-        rows[0] = parsed
+        if not len(parsed):
+            return
+        notes = observed_notes(parsed, self._agent.step)
         try:
-            self._learn(rows)
+            self._learn(self._agent.view(parsed[None], notes[None]))
         except ImpossibleRowError as error:
             explanation = self._model.explain_impossible(parsed[[error.row]])
             raise DataError(f"Row {table.index[error.row]}, {explanation}") from None
-        self._ledger.commit(rows)
+        self._ledger.extend(parsed, notes)
         self._agent.step += len(parsed)
 
     def add_arm(self, label: Any, constants: Mapping[str, Any] | None = None, *, model: pm.Model | None = None) -> None:
@@ -158,6 +210,27 @@ class Bandit:
             raise ModelError(f"The new model must have the same data, and the arms {listing((*self.arms, label))}.")
         self._restart(larger)
 
+    def winner(self) -> Any:
+        """The arm that the stopping rule picks, or None while the rule is not met."""
+        agent = self._agent
+        with agent.aside(self._reports):
+            stop, scores = agent.verdict()
+        return self.arms[scores.argmax()] if stop[0] else None
+
+    def rank_experiments(self, quantity: Quantity, contexts: Any = None, *, draws: int = 4000) -> pd.DataFrame:
+        """How much one more outcome would reduce the variance of `quantity`, for each arm in each of the contexts.
+
+        The most informative comes first. `quantity` is as for `MinimumVariance`.
+        """
+        table = pd.DataFrame(index=[0]) if contexts is None else as_table(contexts)
+        queries, _ = self._schema.parse_queries(table, None, self._ledger.now)
+        problem = Problem(self._inference, self._sign, 1, new_dice(self._seed))
+        player, beliefs = MinimumVariance(quantity, draws).start(problem), EngineBeliefs(problem, self._reports)
+        beliefs.engine, beliefs.queries = self._engine.select(np.zeros(1, int)), queries[None]
+        ranked = table.merge(self._schema.arm.index.to_frame(index=False), how="cross")
+        ranked["variance_reduction"] = np.broadcast_to(player.scores(beliefs), beliefs.shape).ravel()
+        return ranked.sort_values("variance_reduction", ascending=False, ignore_index=True)
+
     def expected_rewards(self, context: Context = None, time: Any = None, draws: int = 4000) -> xr.DataArray:
         """Joint posterior draws of each arm's expected reward, with dims (draw, arm)."""
         query = self._schema.parse_query(context, time, self._ledger.now)
@@ -170,7 +243,7 @@ class Bandit:
         """
         check_probability("ci_prob", ci_prob)
         queries = self._queries(context, time)
-        exact = self._agent.engine.marginals(queries[None]) if len(queries) == 1 else None
+        exact = self._engine.marginals(queries[None]) if len(queries) == 1 else None
         if exact is None:
             columns = summaries.from_draws(self._average_rewards(queries), self._sign, ci_prob)
         else:
@@ -185,7 +258,7 @@ class Bandit:
         they are added while draws times rows is at most ten million.
         """
         check_count("draws", draws, most=10**7)
-        engine, rows = self._agent.engine, self._ledger.completed()
+        engine, rows = self._engine, self._ledger.completed()
         model = engine.model.covering(rows)
         parameters = engine.sample(draws, self._reports)
         groups = summaries.posterior_groups(model, parameters, rows, self.inference.name)
@@ -202,7 +275,7 @@ class Bandit:
             raise ValueError(f'against must be "nuts" or None, not {against!r}.')
         pending = len(self._ledger.pending)
         measures = {"engine": self.inference.name, "exact": self.inference.exact, "rows": self._ledger.size - pending}
-        measures |= {"pending": pending} | self._agent.engine.diagnose()
+        measures |= {"pending": pending} | self._engine.diagnose()
         if against:
             queries, rows = self._queries(None, None), self._ledger.completed()
             ours = self._average_rewards(queries, checking.DRAWS)
@@ -233,34 +306,18 @@ class Bandit:
             "contexts": listing(column.name for column in schema.settings),
             "rows": f"{self._ledger.size - pending:,} seen, {pending:,} pending",
             "policy": f"{self.policy!r}, to {self.direction} the expected reward",
+            "costs": self._strategy.costs and f"{self._strategy.costs!r}, {self.spent:g} spent",
+            "stop": self._strategy.stop and repr(self._strategy.stop),
             "engine": str(self.inference),
         }
         return "\n".join(["Bandit", *(f"  {name + ':':<10}{text}" for name, text in lines.items() if text)])
 
-    def _start(self, model: BanditModel) -> None:
-        inference = choose_inference(model, *self._requested)
-        seed = branch(self._seed, len(model.arms), len(model.history))
-        self._agent = Agent(inference, self.policy, self._sign, 1, seed)
-        self._inference, self._model, self._schema, self.arms = inference, model, model.schema, model.arms
-
-    def _restart(self, model: BanditModel) -> None:
-        self._start(model.with_history(self._ledger.completed()))
-        self._ledger.schema, self._agent.step = self._schema, self._ledger.size + 1
-
-    @cached_property
-    def _agent(self) -> Agent:
-        """Only missing after an update was cut short, when the rows are all that can be trusted."""
-        self._restart(self._model)
-        return self._agent
-
-    def _learn(self, rows: Rows) -> None:
-        engine = self._agent.engine
-        try:
-            engine.update(rows)
-        except BaseException as error:
-            if not isinstance(error, DataError):
-                del self._agent
-            raise
+    def _choose(self, queries: Rows, awaited: Any, available: Array | None, plays: int) -> list[Decision | None]:
+        keys, notes = count(self._ledger.size), np.empty(len(queries), NOTES)
+        self._agent.choose(self._agent.view(queries[None], notes[None]), available, plays)
+        played = queries[ARM] != PASS
+        self._ledger.extend(queries[played], notes[played], awaited)
+        return [None if arm == PASS else Decision(next(keys), self.arms[arm]) for arm in queries[ARM].tolist()]
 
     def _queries(self, context: Context, time: Any) -> Rows:
         if context is None and self._schema.required and self._ledger.size:
@@ -269,4 +326,4 @@ class Bandit:
 
     def _average_rewards(self, queries: Rows, draws: int = 4000) -> Array:
         check_count("draws", draws, most=10**7)
-        return self._agent.engine.sample_rewards(queries, draws, self._reports)
+        return self._engine.sample_rewards(queries, draws, self._reports)

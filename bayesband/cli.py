@@ -9,7 +9,33 @@ from typing import NoReturn
 from bayesband.errors import InferenceError
 
 PRESETS = ("bernoulli", "normal", "poisson", "hierarchical", "correlated", "linear", "logistic", "drifting")
-POLICIES = {"thompson": "ThompsonSampling", "bayes-ucb": "BayesUCB", "uniform": "Uniform"}
+POLICIES = {
+    "thompson": "ThompsonSampling",
+    "bayes-ucb": "BayesUCB",
+    "uniform": "Uniform",
+    "optimistic-gittins": "OptimisticGittins",
+    "gittins": "Gittins",
+    "information-directed": "InformationDirected",
+    "expected-improvement": "ExpectedImprovement",
+    "probability-of-improvement": "ProbabilityOfImprovement",
+    "top-two": "TopTwoThompson",
+    "successive-elimination": "SuccessiveElimination",
+    "epsilon-greedy": "EpsilonGreedy",
+    "ucb1": "UCB1",
+    "ucb-tuned": "UCBTuned",
+    "kl-ucb": "KLUCB",
+    "lin-ucb": "LinUCB",
+    "exp3": "Exp3",
+}
+STUDY_POLICIES = POLICIES | {
+    "explore-then-commit": "ExploreThenCommit",
+    "bayes-optimal": "BayesOptimal",
+    "tree-search": "TreeSearch",
+    "exp3r": "Exp3R",
+    "hedge": "Hedge",
+}
+"""Those that need a horizon, or every arm's outcome, cannot recommend from a file."""
+DEFAULT_POLICIES = ("thompson", "bayes-ucb", "uniform")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,7 +73,13 @@ def build_parser() -> argparse.ArgumentParser:
     simulate.add_argument("--runs", type=int, default=200, help="default: %(default)s")
     simulate.add_argument("--horizon", type=int, default=1000, help="decisions in a run; default: %(default)s")
     simulate.add_argument("--arms", type=int, help="a preset's number of arms; default: 10")
-    simulate.add_argument("--policy", action="append", choices=POLICIES, help="may be repeated; default: all")
+    simulate.add_argument(
+        "--policy",
+        action="append",
+        choices=STUDY_POLICIES,
+        metavar="NAME",
+        help=f"one of {', '.join(STUDY_POLICIES)}; may be repeated; default: {', '.join(DEFAULT_POLICIES)}",
+    )
     simulate.add_argument("--delay", type=int, default=0, help="decisions made before an outcome is known")
     simulate.add_argument("--batch", type=int, default=1, help="decisions made from each posterior")
     simulate.add_argument("--contexts", type=Path, metavar="FILE.csv", help="rows to resample as contexts")
@@ -67,7 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     recommend.add_argument(
         "--context", action="append", default=[], metavar="DATA=VALUE", help="the next decision's context"
     )
-    recommend.add_argument("--policy", choices=POLICIES, default="thompson")
+    recommend.add_argument("--policy", choices=POLICIES, default="thompson", metavar="NAME", help=", ".join(POLICIES))
     recommend.add_argument("--plot", type=Path, metavar="FILE", help="save a plot of the posterior")
 
     trial = command("trial", "Simulate an adaptive trial's design, and write its report.")

@@ -13,7 +13,7 @@ import pymc as pm
 
 from bayesband import policies, presets, simulation, trials
 from bayesband.bandit import Bandit
-from bayesband.cli import POLICIES, PRESETS
+from bayesband.cli import DEFAULT_POLICIES, POLICIES, PRESETS, STUDY_POLICIES
 from bayesband.errors import DataError, listing
 from bayesband.files import Sheet, load, load_model
 from bayesband.model import BanditModel
@@ -35,7 +35,7 @@ def simulate(options: Namespace) -> None:
         contexts = partial(_normal_contexts, len(model.coords["feature"]))
     study = simulation.simulate(
         model,
-        {name: getattr(policies, POLICIES[name])() for name in options.policy or POLICIES},
+        {name: _policy(name, options.horizon) for name in options.policy or DEFAULT_POLICIES},
         horizon=options.horizon,
         runs=options.runs,
         contexts=contexts,
@@ -115,6 +115,11 @@ def trial(options: Namespace) -> None:
     path = options.report or _unused(options.design.stem, ".html")
     print(result.report(path, title=options.design.stem.replace("_", " ").capitalize(), analysis=analysis))
     print(f"\nReport: {path}")
+
+
+def _policy(name: str, horizon: int) -> policies.Policy:
+    kind = getattr(policies, STUDY_POLICIES[name])
+    return kind(horizon=horizon) if "horizon" in kind.__dataclass_fields__ else kind()
 
 
 def _unused(stem: str, suffix: str) -> Path:

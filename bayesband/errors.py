@@ -45,6 +45,11 @@ def check_count(name: str, value: object, *, least: int = 1, most: int) -> None:
         raise ValueError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
 
 
+def check_horizon(horizon: object, *, optional: bool = False) -> None:
+    if horizon is not None or not optional:
+        check_count("horizon", horizon, most=10**9)
+
+
 def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
     if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
         within = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}" * (least > -math.inf)

@@ -127,6 +127,18 @@ def period_adjusted(arms: Arms = 2, periods: Arms = 10, *, sigma: float = 0.5, s
     return model
 
 
+def markov(arms: Arms = 10, states: int = 2, *, sigma: float = 1.0, noise: float = 1.0) -> pm.Model:
+    """Normal outcomes with a Normal(0, sigma) mean for each arm and state. The context `state` has every arm's."""
+    check_count("states", states, most=10**4)
+    model, arm_idx, reward = _start(arms, float, level=list(range(states)))
+    each = np.arange(len(model.coords["arm"]))
+    with model:
+        state = pm.Data("state", np.zeros((0, len(each)), int), dims=("obs", "arm"))
+        means = pm.Normal("mean", 0, sigma, dims=("arm", "level"))[each, state]
+        pm.Normal("outcome", (means * pm.math.eq(arm_idx[:, None], each)).sum(1), noise, observed=reward, dims="obs")
+    return model
+
+
 def _regression(arm_idx: Any, sigma: float, model: pm.Model) -> Any:
     x = pm.Data("x", np.zeros((0, len(model.coords["feature"]))), dims=("obs", "feature"))
     slope = pm.Normal("slope", 0, sigma, dims=("arm", "feature"))

@@ -6,6 +6,9 @@ import numpy as np
 from numba import njit
 from numba.typed import List
 
+from bayesband.arrays import Array
+from bayesband.kernels import lean
+
 type RandomSeed = int | np.random.SeedSequence | np.random.Generator | None
 
 
@@ -32,7 +35,7 @@ def generator(seed: np.random.SeedSequence) -> np.random.Generator:
 class Stream:
     """One generator: `rng` for NumPy, and `boxed[0]` inside a Numba kernel.
 
-    Passing a Generator to a kernel costs several microseconds a call; passing it in a typed list does not.
+    Passing a Generator to a kernel costs several microseconds a call; passing it in a typed list costs one.
     """
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -41,6 +44,31 @@ class Stream:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream, (self.rng,)
+
+
+def new_dice(seed: np.random.SeedSequence) -> Array:
+    """The state for `roll`. Unlike a Generator, it costs nothing to pass to a kernel."""
+    return seed.generate_state(1, np.uint64)
+
+
+@lean
+def roll(dice: Array) -> float:
+    """A uniform number in [0, 1), by SplitMix64."""
+    dice[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = dice[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@njit(cache=True)
+def shuffled(mask: Array, dice: Array) -> Array:
+    """The positions where a mask is true, in random order. Whichever comes first can then win a tie fairly."""
+    positions = np.flatnonzero(mask)
+    for i in range(1, len(positions)):
+        j = int(roll(dice) * (i + 1))
+        positions[i], positions[j] = positions[j], positions[i]
+    return positions
 
 
 @njit(cache=True)

@@ -39,7 +39,7 @@ def race(trials: Mapping[str, Trial], rounds: int = 5) -> dict[str, float]:
 def report(work: str, ours: float, peer: str, theirs: float, target: float) -> bool:
     met = theirs / ours >= target
     print(
-        f"{work:44}{_duration(ours):>10}   {peer:16}{_duration(theirs):>10}   {theirs / ours:9,.2f}x"
+        f"{work:44}{duration(ours):>10}   {peer:16}{duration(theirs):>10}   {theirs / ours:9,.2f}x"
         f"   target {target:,g}x   {'met' if met else 'MISSED'}",
         flush=True,
     )
@@ -57,5 +57,5 @@ def peak_memory(work: str, code: str) -> bool:
     return peak < 1e9
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} µs"

@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+import bayesband as bb
+
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
@@ -59,6 +61,20 @@ def assert_shares(arms, expected):
     assert set(arms) <= set(expected)
     for arm, p in expected.items():
         assert_close(arms.count(arm) / len(arms), p, np.sqrt(p * (1 - p) / len(arms)))
+
+
+def simulate(model, policies, **options):
+    return bb.simulate(model, policies, **{"random_seed": 1, "progressbar": False, "cores": 1} | options)
+
+
+def assert_regret(study, policy, expected, se=0.0, limit=4):
+    row = study.summary().loc[policy]
+    assert_close(row.regret, expected, np.hypot(row.regret_se, se), limit)
+
+
+def scores_of(bandit, context=None):
+    """What the policy makes of each arm now."""
+    return bandit._agent.score(bandit._schema.parse_query(context, None, 0)[None])[0, 0].copy()
 
 
 def simulate_trials(design, truth, runs, seed=1):

@@ -180,7 +180,7 @@ def test_gaussian_fit_is_exact_from_poor_points():
 def test_quantiles_reach_past_the_draws(distribution, level):
     count = 500
     draws = distribution.ppf((np.arange(count) + 0.5) / count)[:, None]
-    [value] = SortedDraws(draws).quantile(np.full(count, 1 / count), level, np.array([False]))
+    [[value]] = SortedDraws(draws).quantiles(np.full(count, 1 / count), np.array([level]), np.array([False]))
     assert value == pytest.approx(distribution.ppf(level), abs=0.15 * distribution.std())
 
 

@@ -38,8 +38,8 @@ pairs = st.lists(st.floats(-1, 8).map(np.exp), min_size=2, max_size=2).map(lambd
 def test_tables_compare_any_two_distributions(family, a, b, margin):
     marginals = family(a, b)
     first = marginals.quantile((np.arange(4000)[:, None] + 0.5) / 4000)[:, :1]
-    beats, near = (marginals.cdf(first - shift)[:, 1].mean() for shift in (margin, 0.05))
-    within = marginals.cdf(first + 0.05)[:, 1].mean() - near
+    beats, near = (1 - marginals.above(first - shift)[:, 1].mean() for shift in (margin, 0.05))
+    within = 1 - marginals.above(first + 0.05)[:, 1].mean() - near
     table = marginals.table(SCORES)
     assert table.beats(BOTH, np.array([1]), np.full((1, 2), margin, float))[0, 0] == pytest.approx(beats, abs=1e-3)
     assert table.lead(BOTH, margin)[0, 0] == pytest.approx(beats, abs=1e-3)

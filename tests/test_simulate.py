@@ -1,8 +1,9 @@
+import helpers
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from helpers import assert_close, assert_moments, data, logistic_model, start
+from helpers import assert_close, assert_moments, assert_regret, data, logistic_model, start
 from scipy import stats
 
 import bayesband as bb
@@ -11,12 +12,7 @@ BOTH = {"ts": bb.ThompsonSampling(), "uniform": bb.Uniform()}
 
 
 def simulate(model, policies=BOTH, **options):
-    return bb.simulate(model, policies, **{"random_seed": 1, "progressbar": False, "cores": 1} | options)
-
-
-def assert_regret(study, policy, expected, se=0.0, limit=4):
-    row = study.summary().loc[policy]
-    assert_close(row.regret, expected, np.hypot(row.regret_se, se), limit)
+    return helpers.simulate(model, policies, **options)
 
 
 @pytest.mark.parametrize(

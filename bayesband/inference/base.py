@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.tables import Table
+from bayesband.inference.tails import LEVELS, Tabulated, Tails
 from bayesband.model import BanditModel
 from bayesband.randomness import Stream
 
@@ -74,10 +75,14 @@ class Engine(Sampler):
         """One joint draw for each decision, independent of the others."""
 
     @abstractmethod
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array: ...
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
+        """With a leading axis for the levels."""
 
     @abstractmethod
     def mean(self, queries: Rows, stream: Stream) -> Array: ...
+
+    def tails(self, queries: Rows, stream: Stream) -> Tails:
+        return Tabulated(self.quantiles(queries, LEVELS, stream))
 
     def sample_rewards(self, queries: Rows, draws: int, stream: Stream) -> Array:
         """As `sample`, but the expected rewards, shape (draw, arm), averaged over queries that share a time."""
@@ -104,6 +109,10 @@ class Inference:
     """Whether it carries the model's processes past the declared times by itself."""
     run_by_run: bool = field(default=False, repr=False)
     """Whether each run keeps its own weighted points, which makes many runs slow."""
+    beta_arms: bool = field(default=False, repr=False)
+    """Whether the arms' rates are independent, with Beta posteriors."""
+    without_history: "Callable[[], Inference]" = field(default=NotImplemented, repr=False, compare=False)
+    """The same for the model without its own rows."""
 
     def __str__(self) -> str:
         return f"{self.name}, {'exact' if self.exact else 'approximate'} ({self.reason})"

@@ -10,7 +10,7 @@ from bayesband.arrays import Parameters, Rows
 from bayesband.errors import ModelError, check_count
 from bayesband.inference.base import Engine, Inference
 from bayesband.inference.composite import Extending, Guarded, Separately
-from bayesband.inference.conjugate import ConjugateEngine, NotConjugateError, linear_reward, recognize
+from bayesband.inference.conjugate import BetaFamily, ConjugateEngine, NotConjugateError, linear_reward, recognize
 from bayesband.inference.gaussian import GaussianEngine, MixtureEngine, NotGaussianError, Structure
 from bayesband.inference.particles import (
     PARTICLES_FOR_AN_ARM,
@@ -34,7 +34,8 @@ def choose_inference(model: BanditModel, requested: str, particles: int | None) 
     if particles is not None:
         check_count("particles", particles, least=100, most=10**6)
     choose = partial(_choose, requested=requested, particles=particles)
-    inference = choose(model)
+    blank = partial(choose_inference, model.with_history(model.history[:0]), requested, particles)
+    inference = replace(choose(model), without_history=blank)
     if model.times is None or inference.open_ended:
         return inference
     return replace(inference, start=partial(Extending, inference, choose))
@@ -75,7 +76,8 @@ def _choose(model: BanditModel, requested: str, particles: int | None) -> Infere
 def _conjugate(model: BanditModel) -> Inference:
     family = recognize(model)
     start = partial(ConjugateEngine, model, family, linear_reward(model, family))
-    return Inference("conjugate", True, family.description, model, start, max(1, 5000 // len(model.arms)))
+    runs, beta = max(1, 5000 // len(model.arms)), isinstance(family, BetaFamily)
+    return Inference("conjugate", True, family.description, model, start, runs, beta_arms=beta)
 
 
 def _gaussian(model: BanditModel, particles: int | None, guarded: bool) -> Inference:

@@ -30,13 +30,14 @@ class Separately(Engine):
             engine.update(own[None])
 
     def select(self, runs: Array) -> Self:
-        return type(self)([self._engines[run].select(np.zeros(1, int)) for run in runs])
+        engines = self._engines
+        return type(self)([engines[run].select(np.zeros(1, int)) for run in runs])
 
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return self._gather(queries, lambda engine, own: engine.draw(own, stream))
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
-        return self._gather(queries, lambda engine, own: engine.quantile(own, level, stream))
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
+        return self._gather(queries, lambda engine, own: engine.quantiles(own, levels, stream))
 
     def mean(self, queries: Rows, stream: Stream) -> Array:
         return self._gather(queries, lambda engine, own: engine.mean(own, stream))
@@ -48,7 +49,8 @@ class Separately(Engine):
         return join([engine.sample_each(draws, stream) for engine in self._engines])
 
     def _gather(self, queries: Rows, ask: Callable[[Engine, Rows], Array]) -> Array:
-        return np.concatenate([ask(engine, own[None]) for engine, own in zip(self._engines, queries, strict=True)])
+        answers = [ask(engine, own[None]) for engine, own in zip(self._engines, queries, strict=True)]
+        return np.concatenate(answers, axis=-3)
 
 
 class Guarded(Engine):
@@ -89,8 +91,8 @@ class Guarded(Engine):
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return self._engine.draw(queries, stream)
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
-        return self._engine.quantile(queries, level, stream)
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
+        return self._engine.quantiles(queries, levels, stream)
 
     def mean(self, queries: Rows, stream: Stream) -> Array:
         return self._engine.mean(queries, stream)
@@ -166,8 +168,8 @@ class Extending(Engine):
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return self._adopt(*self._reach(queries)).draw(queries, stream)
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
-        return self._adopt(*self._reach(queries)).quantile(queries, level, stream)
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
+        return self._adopt(*self._reach(queries)).quantiles(queries, levels, stream)
 
     def mean(self, queries: Rows, stream: Stream) -> Array:
         return self._adopt(*self._reach(queries)).mean(queries, stream)

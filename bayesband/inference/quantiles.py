@@ -21,27 +21,29 @@ class SortedDraws:
         self._values = np.take_along_axis(draws.T, self._order, axis=1)
         self._low, self._high = self._values[:, 0].min(), self._values[:, -1].max()
 
-    def quantile(self, weights: Array, level: float, unplayed: Array) -> Array:
-        """Each arm's quantile, given weights that sum to one.
+    def quantiles(self, weights: Array, levels: Array, unplayed: Array) -> Array:
+        """Shape (level, arm), given weights that sum to one.
 
         Unplayed arms whose draws differ only by Monte Carlo error get one value, so that noise settles no tie.
         """
         effective = 1 / (weights @ weights)
-        score, edge = ndtri(level), max(1.0, -ndtri(min(0.5, _TAIL_DRAWS / effective)))
-        if abs(score) <= edge:
-            [values] = _read(self._values, self._order, weights, np.array([level]))
-        else:
-            anchors = np.sign(score) * (edge + np.concatenate([_INNER, _OUTER]))
-            quantiles = _read(self._values, self._order, weights, ndtr(anchors))
-            values = self._extend(quantiles, (abs(score) - edge) / -_INNER[1], weights)
+        scores, edge = ndtri(levels), max(1.0, -ndtri(min(0.5, _TAIL_DRAWS / effective)))
+        values = np.empty((len(levels), len(self._values)))
+        if (direct := np.abs(scores) <= edge).any():
+            values[direct] = _read(self._values, self._order, weights, levels[direct])
+        for side in (-1, 1):
+            if (far := side * scores > edge).any():
+                anchors = side * (edge + np.concatenate([_INNER, _OUTER]))
+                quantiles = _read(self._values, self._order, weights, ndtr(anchors))
+                values[far] = self._extend(quantiles, (side * scores[far, None] - edge) / -_INNER[1], weights)
         if np.count_nonzero(unplayed) > 1:
             body = _read(self._values[unplayed], self._order[unplayed], weights, ndtr([-1, 0, 1]))
             spread = (body[2] - body[0]) / 2
-            values[unplayed] = _tie(values[unplayed], body.mean(0), spread, tolerance=6 / np.sqrt(effective))
+            values[:, unplayed] = _tie(values[:, unplayed], body.mean(0), spread, tolerance=6 / np.sqrt(effective))
         return values
 
     @np.errstate(all="ignore")
-    def _extend(self, quantiles: Array, distance: float, weights: Array) -> Array:
+    def _extend(self, quantiles: Array, distance: Array, weights: Array) -> Array:
         """Carry on the line from the inner quantiles to the outer ones, as in a quantile-quantile plot.
 
         The reference is a Beta for rates, a Gamma for positive amounts and otherwise a Normal, with the draws' mean
@@ -69,6 +71,11 @@ class SortedDraws:
         return np.where(np.isfinite(values), values, quantiles[-1])
 
 
+def by_level(quantiles: list[list[Array]]) -> Array:
+    """Quantiles for each run and decision, as one array of shape (level, run, decision, arm)."""
+    return np.array(quantiles).transpose(2, 0, 1, 3)
+
+
 @njit(cache=True, error_model="numpy")
 def _read(values: Array, order: Array, weights: Array, levels: Array) -> Array:
     """Weighted quantiles, shape (level, arm)."""
@@ -85,12 +92,12 @@ def _read(values: Array, order: Array, weights: Array, levels: Array) -> Array:
 
 def _tie(values: Array, location: Array, spread: Array, tolerance: float) -> Array:
     """Give one value to each group of arms whose locations and spreads agree. `tolerance` is relative to spread."""
-    tied, free = values.copy(), np.ones(len(values), bool)
+    tied, free = values.copy(), np.ones(len(location), bool)
     while free.any():
         first = free.argmax()
         gap = np.maximum(np.abs(location - location[first]), np.abs(spread - spread[first]))
         group = free & (gap <= tolerance * spread[first])
         group[first] = True
-        tied[group] = values[group].mean()
+        tied[:, group] = values[:, group].mean(1, keepdims=True)
         free &= ~group
     return tied

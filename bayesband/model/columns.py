@@ -69,7 +69,7 @@ class Column:
 
     def parse_one(self, value: Any) -> Any:
         """The value for a single row."""
-        if type(value) in _NUMBERS and self.levels is None and not self.axes:
+        if type(value) in NUMBERS and self.levels is None and not self.axes:
             low, high = self.limits
             if low <= value <= high and not (self.whole and value % 1):
                 return value
@@ -135,7 +135,13 @@ class Column:
             raise DataError(f'"{self.name}" has the entries {listing(axes[0])}, not {listing(keys)}.')
         return [self._aligned(value[key], axes[1:]) for key in keys]
 
+    @cached_property
+    def _is_numbered(self) -> bool:
+        return all(type(level) is int and level == i for i, level in enumerate(self.levels or ()))
+
     def _look_up(self, cells: Array) -> Array:
+        if cells.dtype.kind in "iu" and self._is_numbered:
+            return cells.astype(float)
         try:
             codes, distinct = pd.factorize(cells.ravel(), use_na_sentinel=False)
         except TypeError:
@@ -160,7 +166,7 @@ class Column:
         return f"{cell!r} is not a whole number, and the model declares this data or its likelihood as integer"
 
 
-_NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.int32, np.bool_})
+NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.int32, np.bool_})
 
 
 def _spellings(label: Any) -> list[Any]:

@@ -35,9 +35,9 @@ class Probe:
             self._rows[name] = fill(data, (self._count, *data.type.shape[1:]), *span).astype(data.dtype)
 
     def row(self, blank: Rows) -> Rows:
-        """`blank` with made-up contexts."""
+        """`blank`, of up to seven rows, with made-up contexts."""
         for name in self._declaration.contexts:
-            blank[name] = self._rows[name][0]
+            blank[name] = self._rows[name][: len(blank)]
         return blank
 
     def check_rows_are_separate(self) -> None:

@@ -76,11 +76,8 @@ class Schema:
 
     def parse_outcome(self, outcome: Any, context: Any, awaited: Sequence[Column]) -> dict[str, Any]:
         """The values, by field, that complete a row."""
-        if not hasattr(outcome, "keys"):
-            if len(awaited) == 1 and context is None:
-                return {awaited[0].field: awaited[0].parse_one(outcome)}
-            if len(self.outcomes) == 1:
-                outcome = {self.outcomes[0].name: outcome}
+        if not hasattr(outcome, "keys") and len(self.outcomes) == 1:
+            outcome = {self.outcomes[0].name: outcome}
         return self._parse_values(_merge(outcome, context), [*self.outcomes, *self.contexts], awaited)
 
     def parse_arms(self, labels: Iterable[Any]) -> Array:
@@ -93,6 +90,25 @@ class Schema:
         if not np.count_nonzero(mask):
             raise DataError("No arm is available. List at least one, or leave available= out.")
         return mask
+
+    def parse_by_arm(self, name: str, values: Any, default: float | None = None) -> Array:
+        """A number for each arm, from one for all, a sequence or a mapping by label."""
+        arms = self.arm.levels or ()
+        if isinstance(values, Mapping) and default is not None:
+            values = dict.fromkeys(arms, default) | dict(values)
+        column = Column(name, name, np.dtype(float), (arms,))
+        return column.parse_one([values] * len(arms) if np.isscalar(values) else values).astype(float)
+
+    def fill_contexts(self, rows: Rows, contexts: Mapping[str, Any]) -> None:
+        """Set the contexts of a vector of rows, from arrays by data name."""
+        if missing := [column for column in self.required if column.name not in contexts]:
+            raise DataError(f"The model needs the contexts {_names(missing)}. Return them from contexts(step).")
+        for column in self.contexts:
+            if column.name in contexts:
+                values = np.asarray(contexts[column.name])
+                if values.shape[:1] != rows.shape:
+                    raise DataError(f'The context "{column.name}" must have a first axis of {len(rows)} runs.')
+                rows[column.field] = column.parse(values, None)
 
     def parse_table(
         self, table: pd.DataFrame, allowed: Iterable[Column], required: Collection[Column]

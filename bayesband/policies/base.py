@@ -1,10 +1,16 @@
-"""What a policy is, and what it may ask."""
+"""What a policy is, what it may ask, and what it is told."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from bayesband.arrays import Array
+from bayesband.arrays import Array, Parameters, Rows
+
+if TYPE_CHECKING:
+    from bayesband.inference.tails import Tails
+    from bayesband.policies.problem import Problem
 
 
 class Beliefs(Protocol):
@@ -13,26 +19,127 @@ class Beliefs(Protocol):
     Answers broadcast to `shape`. Higher is always better: when minimising, rewards are negated.
     """
 
+    step: int
+    """One more than the number of earlier rounds and observed rows."""
+    rounds: int
+    """The number of earlier rounds. A round is one decision, or several distinct arms played together."""
+    queries: Rows
+    """Shape (run, decision), with a field for each context."""
+    available: Array
+    """A mask of the arms that can be played."""
+    rng: np.random.Generator
+    dice: Array
+    """Randomness for a Numba kernel, through `randomness.roll`."""
+
     @property
     def shape(self) -> tuple[int, int, int]:
         """(run, decision, arm)."""
 
-    @property
-    def step(self) -> int:
-        """One more than the number of earlier decisions and observed rows."""
-
-    @property
-    def rng(self) -> np.random.Generator: ...
-
     def draw(self) -> Array:
         """One joint draw for each decision."""
+
+    def draws(self, count: int) -> Array:
+        """Joint draws for each decision, shape (run, decision, draw, arm)."""
 
     def quantile(self, level: float) -> Array: ...
 
     def mean(self) -> Array: ...
 
+    def tails(self) -> "Tails": ...
+
+    def experiment(self, count: int) -> "Experiment": ...
+
+
+class Experiment(NamedTuple):
+    """Posterior draws, and what playing each arm would give under each. These rewards are never negated."""
+
+    parameters: Parameters
+    """With leading axes (run, draw)."""
+    expected: Array
+    """Shape (run, decision, draw, arm)."""
+    received: Array
+
+
+class Plays(NamedTuple):
+    """Outcomes that have just become known. Arrays have shape (run, play). Copy any that you keep: they are reused."""
+
+    rows: Rows
+    arms: Array
+    rewards: Array
+    """Negated when minimising."""
+    steps: Array
+    """The step at which each was played."""
+    chances: Array
+    """The probability that each arm had, if the policy states probabilities."""
+    weights: Array | None
+    """How much each counts, from 0 to 1. None stands for ones."""
+
+    def among(self, positions: Array | slice) -> "Plays":
+        return Plays(*(part if part is None else part[:, positions] for part in self))  # type: ignore[arg-type]
+
+    def weighted(self, factors: Array) -> "Plays":
+        return self._replace(weights=factors * (1.0 if self.weights is None else self.weights))
+
+
+class Memory(Protocol):
+    """What a policy has learned, in each run."""
+
+    def learn(self, plays: Plays) -> None: ...
+
+    def fade(self, factors: Array) -> None:
+        """Multiply the weight of everything learned in each run. Zero forgets it all."""
+
+    def means(self, beliefs: Beliefs) -> Array:
+        """Estimates of the expected rewards, which say what arm to recommend."""
+
+
+@dataclass(frozen=True)
+class Player:
+    """A policy at work."""
+
+    scores: Callable[[Beliefs], Array]
+    memory: Memory
+    kind: Literal["rewards", "ranks", "chances"] = "rewards"
+    """What the scores are. The highest of "rewards" or "ranks" is played, and only "rewards" can be weighed against
+    costs. With "chances", an arm is drawn."""
+    sees_all: bool = False
+    """Whether it needs every arm's outcome in each round."""
+    draws: int = 1
+    """How many numbers it holds for each arm while it scores a decision."""
+
 
 @runtime_checkable
-class Policy(Protocol):
+class PosteriorPolicy(Protocol):
     def scores(self, beliefs: Beliefs) -> Array:
         """A score that broadcasts to `beliefs.shape`. The best available arm is played; ties break at random."""
+
+
+@runtime_checkable
+class LearningPolicy(Protocol):
+    def start(self, problem: "Problem") -> Player:
+        """A new player. The policy itself never changes, so it can serve any number of bandits and studies."""
+
+
+type Policy = PosteriorPolicy | LearningPolicy
+
+
+def check_policy(policy: Any) -> None:
+    if isinstance(policy, type) or not isinstance(policy, PosteriorPolicy | LearningPolicy):
+        raise TypeError(f"A policy is an object such as bb.ThompsonSampling(), not {policy!r}.")
+
+
+def start(policy: Policy, problem: "Problem") -> Player:
+    if isinstance(policy, LearningPolicy):
+        return policy.start(problem)
+    return Player(policy.scores, problem.posterior)
+
+
+class Settings:
+    """For a dataclass that prints as the call that made it, without the defaults."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        given = [(f.name, getattr(self, f.name)) for f in fields(self) if f.init]
+        shown = [f"{n}={x!r}" for n, x in given if repr(x) != repr(self.__dataclass_fields__[n].default)]
+        return f"{type(self).__name__}({', '.join(shown)})"

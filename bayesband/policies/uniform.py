@@ -1,14 +1,28 @@
 """The policy that learns nothing, to compare others with."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from bayesband.arrays import Array
-from bayesband.policies.base import Beliefs
+from bayesband.errors import ModelError
+from bayesband.policies.base import Beliefs, Player, Settings
+from bayesband.policies.problem import Problem
+from bayesband.policies.tally import Tally
 
 
-@dataclass(frozen=True)
-class Uniform:
-    """Plays every available arm with equal probability."""
+@dataclass(frozen=True, repr=False)
+class Uniform(Settings):
+    """Plays every available arm with equal probability. It recommends by sample means, where they are enough."""
 
-    def scores(self, beliefs: Beliefs) -> Array:
-        return beliefs.rng.random(beliefs.shape)
+    def start(self, problem: Problem) -> Player:
+        scores = partial(self._scores, np.full((problem.runs, 1, problem.arms), np.inf))
+        if not problem.model.contextual:
+            with suppress(ModelError):
+                return Player(scores, Tally(problem))
+        return Player(scores, problem.posterior)
+
+    def _scores(self, tied: Array, beliefs: Beliefs) -> Array:
+        return tied

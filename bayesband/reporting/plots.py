@@ -15,19 +15,28 @@ from matplotlib.ticker import PercentFormatter
 # The Okabe-Ito palette, whose colours stay distinct with the common kinds of colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#000000")
 LINE_STYLES = ("-", "--", "-.", ":")
+_YELLOW = COLORS[6]
+"""Too faint for a line."""
 _MOST_ARMS = 40
 
 
-def plot_regret(regret: xr.DataArray, ax: Axes | None = None) -> Axes:
+def plot_regret(regret: xr.DataArray, bounds: xr.DataArray | None = None, ax: Axes | None = None) -> Axes:
     ax = new_axes(ax, "Step", "Cumulative regret")
     steps, lines = [0, *regret.step.values], []
-    for values, color, style in zip(regret.values, cycle(COLORS), cycle(LINE_STYLES)):
+    colors = [color for color in COLORS if color != _YELLOW]
+    for values, color, style in zip(regret.values, cycle(colors), cycle(LINE_STYLES)):
         mean = np.insert(values.mean(0), 0, 0)
         margin = np.insert(1.96 * values.std(0) / np.sqrt(max(1, len(values) - 1)), 0, 0)
         lines += ax.plot(steps, mean, color=color, linestyle=style)
         ax.fill_between(steps, mean - margin, mean + margin, color=color, alpha=0.2, linewidth=0)
-    ax.set(xlim=(0, steps[-1]), ylim=(0, None))
-    add_legend(ax, lines, regret.policy.values, loc="upper left")
+    labels = list(regret.policy.values)
+    if bounds is not None:
+        for values, dashes in zip(bounds.values, ((6, 2), (1, 2)), strict=True):
+            lines += ax.plot(steps, np.insert(values, 0, 0), color="#666666", linewidth=1, dashes=dashes)
+        labels += [f"Lower bound: {name}" for name in bounds.bound.values]
+    ax.set(xlim=(0, steps[-1]), ylim=(0 if regret.mean("run").min() >= 0 else None, None))
+    outside = len(labels) > 6
+    add_legend(ax, lines, labels, loc="upper left", bbox_to_anchor=(1, 1) if outside else None)
     return ax
 
 

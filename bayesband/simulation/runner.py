@@ -1,95 +1,93 @@
 """The step loop: one policy plays a chunk of runs, all at once."""
 
-from collections import deque
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from bayesband.agent import Agent
+from bayesband.agent import NOTES, Agent, Strategy
 from bayesband.arrays import Array, Rows
-from bayesband.errors import ImpossibleRowError
 from bayesband.inference import Inference
 from bayesband.model import ARM
-from bayesband.policies import Policy
+from bayesband.model.schema import for_each_arm
 from bayesband.randomness import branch, generator
-from bayesband.simulation.environment import Environment, impossible_truth
+from bayesband.simulation.casino import Casino
+from bayesband.simulation.feedback import Delays, Feedback, ScatteredFeedback
 from bayesband.simulation.score import Score
 from bayesband.simulation.workers import Chunk
+from bayesband.simulation.world import Block, ModelWorld, Seating
 
 _CELLS_IN_BLOCK = 2**17
-_TEST_CONTEXTS = 20
+_CHECK_GROWTH = 40
+"""A stopping rule is asked each time the rounds have grown by one part in this many."""
 
 
 @dataclass(frozen=True)
 class Rules:
     """What all of a study's runs share."""
 
-    environment: Environment
+    world: ModelWorld | Casino
     inference: Inference
-    sign: int
     checkpoints: Array
     """The steps at which regret is recorded. The last is the horizon."""
-    delay: int
+    delay: int | Delays
     batch: int
+    plays: int
 
 
-class Feedback:
-    """Played rows on their way to the engine, oldest first."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._engine = agent.engine
-        self._waiting: deque[Rows] = deque()
-        self._delivered = 0
-
-    def send(self, rows: Rows) -> None:
-        self._waiting.append(rows)
-
-    def deliver(self, steps: int) -> None:
-        """Let the engine know the outcomes of the first `steps` steps."""
-        due = []
-        while self._delivered < steps:
-            rows, wanted = self._waiting.popleft(), steps - self._delivered
-            if rows.shape[1] > wanted:
-                self._waiting.appendleft(rows[:, wanted:])
-                rows = rows[:, :wanted]
-            due.append(rows)
-            self._delivered += rows.shape[1]
-        if not due:
-            return
-        rows = due[0] if len(due) == 1 else np.concatenate(due, axis=1)
-        try:
-            self._engine.update(rows)
-        except ImpossibleRowError as error:
-            raise impossible_truth(self._engine.model, rows[:, error.row]) from None
-
-
-def play(rules: Rules, policy: Policy, chunk: Chunk) -> Score:
-    environment, batch, horizon = rules.environment, rules.batch, int(rules.checkpoints[-1])
-    model = environment.model
-    agent = Agent(rules.inference, policy, rules.sign, chunk.runs, branch(chunk.seed, 0))
-    luck = generator(branch(chunk.seed, 1))
-    feedback, score = Feedback(agent), Score(chunk.runs, len(model.arms), rules.checkpoints, rules.sign)
-    runs = np.arange(chunk.runs)[:, None]
-    width = max(len(model.arms), sum(values[0].size for values in chunk.truths.values()))
-    length = max(1, _CELLS_IN_BLOCK // (chunk.runs * width))
+def play(rules: Rules, strategy: Strategy, chunk: Chunk) -> Score:
+    world, batch, plays, horizon = rules.world, rules.batch, rules.plays, int(rules.checkpoints[-1])
+    arms, luck = len(world.model.arms), generator(branch(chunk.seed, 1))
+    agent = Agent(rules.inference, strategy, chunk.runs, branch(chunk.seed, 0), ragged=callable(rules.delay))
+    session = world.open(Seating(chunk, luck, strategy.sign, plays, agent.score))
+    feedback = _feedback(rules, agent, chunk)
+    score = Score(chunk.runs, arms, rules.checkpoints, plays, strategy.sign, world.regret, agent.purse)
+    width = max(arms, sum(values[0].size for values in chunk.truths.values()))
+    length, next_check = 1 if world.adaptive else max(1, _CELLS_IN_BLOCK // (chunk.runs * width)), 1
 
     for first in range(0, horizon, length):
         steps = np.arange(first, min(first + length, horizon))
-        block = environment.block(chunk.truths, chunk.runs, steps, luck)
-        offsets = steps - first
-        for start, stop in pairwise(sorted({0, *offsets[steps % batch == 0].tolist(), len(steps)})):
-            if (first + start) % batch == 0:
-                feedback.deliver(first + start - rules.delay)
-            rows = block.rows[:, start:stop]
-            agent.choose(rows)
-            for name, outcomes in block.outcomes.items():
-                rows[name] = outcomes[runs, offsets[start:stop], rows[ARM]]
-            feedback.send(rows)
-        score.add(block, steps)
+        if first % batch == 0:
+            feedback.deliver(first)
+        block = session.block(steps)
+        rows = block.rows if plays == 1 else np.repeat(block.rows, plays, axis=1)
+        notes = np.empty(rows.shape, NOTES)
+        for start, stop in pairwise(sorted({0, *np.flatnonzero(steps % batch == 0).tolist(), len(steps)})):
+            if (step := first + start) % batch == 0:
+                feedback.deliver(step)
+                if strategy.stop and step >= min(next_check, getattr(strategy.stop, "rounds", horizon)):
+                    next_check = step + 1 + step // _CHECK_GROWTH
+                    if score.stop(step, *agent.verdict()):
+                        break
+            some, noted = rows[:, start * plays : stop * plays], notes[:, start * plays : stop * plays]
+            agent.choose(agent.view(some, noted), None, plays)
+            feedback.send(*_reveal(block, some, noted, start, plays, agent.player.sees_all))
+        score.add(block, rows[ARM], steps, session.respond(block, rows[ARM]) if world.adaptive else None)
+        if score.stopped.all():
+            break
 
-    feedback.deliver(horizon)
-    contexts = _TEST_CONTEXTS if environment.truth.schema.contexts or model.schema.contexts else 1
-    test = environment.block(chunk.truths, chunk.runs, np.full(contexts, horizon - 1), luck)
-    score.recommend(test, agent.expect(test.rows))
+    feedback.deliver(np.inf)
+    test = session.test()
+    if strategy.stop:
+        score.stop(horizon, *agent.verdict(), last=True)
+    score.recommend(test, agent.expect(test.rows), strategy.stop.epsilon if strategy.stop else 0.0)
     return score
+
+
+def _feedback(rules: Rules, agent: Agent, chunk: Chunk) -> Feedback:
+    model = rules.world.model
+    width = len(model.arms) if agent.player.sees_all else rules.plays
+    if callable(rules.delay):
+        return ScatteredFeedback(agent, model, width, rules.delay, generator(branch(chunk.seed, 2)))
+    return Feedback(agent, model, width, rules.delay)
+
+
+def _reveal(block: Block, rows: Rows, notes: Array, start: int, plays: int, every_arm: bool) -> tuple[Rows, Array]:
+    """Played rows, from the block's step `start` on, with their outcomes."""
+    if every_arm:
+        plays = block.rewards.shape[2]
+        rows, notes = for_each_arm(rows, np.arange(plays)).reshape(len(rows), -1), np.repeat(notes, plays, axis=1)
+    runs, steps = np.arange(len(rows))[:, None], start + np.arange(rows.shape[1]) // plays
+    for name, outcomes in block.outcomes.items():
+        rows[name] = outcomes[runs, steps, rows[ARM]]
+    return rows, notes

@@ -4,57 +4,102 @@ import numpy as np
 from numba import njit
 
 from bayesband.arrays import Array
-from bayesband.model import ARM
-from bayesband.simulation.environment import Block
+from bayesband.costs import PASS, Purse
+from bayesband.simulation.world import Block, Regret
 from bayesband.summaries import best_share
 
 
 class Score:
-    """Steps are counted in windows, each of which ends at a checkpoint."""
+    """Steps are counted in windows, each of which ends at a checkpoint. A run that has stopped plays no more."""
 
-    def __init__(self, runs: int, arms: int, checkpoints: Array, sign: int) -> None:
-        self._checkpoints, self._sign = checkpoints, sign
-        self._gaps = np.zeros((runs, len(checkpoints)))
-        self.best_plays = np.zeros(runs)
-        self.simple_regret = np.zeros(runs)
-        self.plays_by_arm = np.zeros((len(checkpoints), arms))
-        self.plays_by_rank = np.zeros_like(self.plays_by_arm)
+    def __init__(
+        self, runs: int, arms: int, checkpoints: Array, plays: int, sign: int, regret: Regret, purse: Purse | None
+    ) -> None:
+        self._checkpoints, self._plays, self._sign, self._kind, self._purse = checkpoints, plays, sign, regret, purse
+        self._gaps, self._totals = np.zeros((runs, len(checkpoints))), np.zeros((runs, 1, arms))
+        self._ends, self._winners = np.full(runs, checkpoints[-1]), np.full((runs, 1, arms), np.nan)
+        self.stopped = np.zeros(runs, bool)
+        self.plays, self.best_plays = np.zeros((2, runs))
+        self.simple_regret, self.error = np.zeros((2, runs))
+        self.plays_by_arm, self.plays_by_rank = np.zeros((2, len(checkpoints), arms))
+        self.final_rewards = np.zeros((runs, arms))
 
     @property
     def regret(self) -> Array:
         return self._gaps.cumsum(1)
 
-    def add(self, block: Block, steps: Array) -> None:
-        rewards = np.ascontiguousarray(self._sign * block.rewards)
-        windows = self._checkpoints.searchsorted(steps + 1)
-        _add(
-            rewards,
-            block.rows[ARM],
-            windows,
-            self._gaps,
-            self.best_plays,
-            self.plays_by_arm,
-            self.plays_by_rank,
-        )
+    def add(self, block: Block, arms: Array, steps: Array, own_regret: Array | None) -> None:
+        gains = np.ascontiguousarray(self._sign * block.rewards)
+        if self._purse:
+            gains = self._purse.gains(gains)
+        if own_regret is None:
+            benchmark = self._benchmark(gains, len(steps))
+        else:
+            benchmark = (own_regret + np.take_along_axis(gains[:, 0], arms, 1).sum(1))[:, None]
+        windows, counts = self._checkpoints.searchsorted(steps + 1), (self.plays_by_arm, self.plays_by_rank)
+        _add(gains, benchmark, arms, windows, self._ends - steps[0], self._gaps, self.plays, self.best_plays, *counts)
 
-    def recommend(self, block: Block, means: Array) -> None:
-        rewards = self._sign * block.rewards
-        self.simple_regret = (best_share(means) * (rewards.max(-1, keepdims=True) - rewards)).sum(-1).mean(1)
+    def stop(self, step: int, met: Array, winners: Array, last: bool = False) -> bool:
+        """Stop the runs whose rule is newly `met`, and say whether all have stopped."""
+        ending = ~self.stopped & (met | last)
+        self._ends[ending], self._winners[ending] = step, winners[ending]
+        self.stopped |= met
+        return bool(self.stopped.all())
+
+    def recommend(self, block: Block, means: Array, epsilon: float) -> None:
+        rewards = self._totals / self._ends[:, None, None] if self._kind == "static" else self._sign * block.rewards
+        shares = best_share(np.where(np.isnan(self._winners), means, self._winners))
+        gaps = rewards.max(-1, keepdims=True) - rewards
+        self.simple_regret = (shares * gaps).sum(-1).mean(1)
+        self.error = (shares * (gaps > epsilon * (1 + 1e-9))).sum(-1).mean(1)
+        self.final_rewards = rewards[:, 0]
+
+    def _benchmark(self, gains: Array, steps: int) -> Array:
+        """What there was to earn at each step, shape (run, step or 1)."""
+        if self._purse and self._purse.costs.budget is not None:
+            return self._purse.most_per_round(gains, self._checkpoints[-1])
+        if self._kind != "static":
+            return self._best(gains)
+        each = np.broadcast_to(gains, (len(gains), steps, gains.shape[2]))
+        totals = np.concatenate([self._totals, each], axis=1).cumsum(1)
+        self._totals = totals[:, -1:]
+        return np.diff(self._best(totals), axis=1)
+
+    def _best(self, gains: Array) -> Array:
+        best = gains.max(2, keepdims=True) if self._plays == 1 else np.sort(gains)[..., -self._plays :]
+        return (np.maximum(best, 0) if self._purse and self._purse.may_pass else best).sum(2)
 
 
 @njit(cache=True)
 def _add(
-    rewards: Array, arms: Array, windows: Array, gaps: Array, best_plays: Array, by_arm: Array, by_rank: Array
+    gains: Array,
+    benchmark: Array,
+    arms: Array,
+    windows: Array,
+    ends: Array,
+    gaps: Array,
+    plays: Array,
+    best_plays: Array,
+    by_arm: Array,
+    by_rank: Array,
 ) -> None:
+    each = arms.shape[1] // len(windows)
     for run in range(len(arms)):
-        for step, window in enumerate(windows):
-            arm, now = arms[run, step], min(step, rewards.shape[1] - 1)
-            played = best = rewards[run, now, arm]
-            rank = 0
-            for other in range(rewards.shape[2]):
-                rank += rewards[run, now, other] > played
-                best = max(best, rewards[run, now, other])
-            gaps[run, window] += best - played
-            best_plays[run] += rank == 0
-            by_arm[window, arm] += 1
-            by_rank[window, rank] += 1
+        for step in range(min(len(windows), ends[run])):
+            window, now, gap = (
+                windows[step],
+                min(step, gains.shape[1] - 1),
+                benchmark[run, min(step, benchmark.shape[1] - 1)],
+            )
+            for slot in range(step * each, (step + 1) * each):
+                arm = arms[run, slot]
+                if arm != PASS:
+                    rank = 0
+                    for other in range(gains.shape[2]):
+                        rank += gains[run, now, other] > gains[run, now, arm]
+                    gap -= gains[run, now, arm]
+                    plays[run] += 1
+                    best_plays[run] += rank < each
+                    by_arm[window, arm] += 1
+                    by_rank[window, rank] += 1
+            gaps[run, window] += gap

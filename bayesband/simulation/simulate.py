@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesband.agent import check_policy
+from bayesband.agent import Strategy
 from bayesband.arrays import join
+from bayesband.costs import Costs
 from bayesband.direction import Direction, sign_of
 from bayesband.errors import check_count
 from bayesband.inference import choose_inference
 from bayesband.model import BanditModel
 from bayesband.policies import BayesUCB, Policy, ThompsonSampling
 from bayesband.randomness import RandomSeed, seed_sequence
-from bayesband.simulation.environment import Environment
+from bayesband.simulation.casino import Casino, Environment
+from bayesband.simulation.feedback import Delays
 from bayesband.simulation.runner import Rules, play
 from bayesband.simulation.study import Study
 from bayesband.simulation.workers import Chunk, Job, Workers, split_runs
+from bayesband.simulation.world import ModelWorld
+from bayesband.stopping import Rule
 
 _CHECKPOINTS = 100
 
@@ -31,10 +35,13 @@ def simulate(
     *,
     horizon: int = 1000,
     runs: int = 1000,
-    truth: pm.Model | Mapping[str, Any] | None = None,
+    truth: pm.Model | Mapping[str, Any] | Environment | None = None,
     contexts: Any | Callable[[np.random.Generator, int], Any] = None,
-    delay: int = 0,
+    delay: int | Delays | Any = 0,
     batch: int = 1,
+    plays: int = 1,
+    costs: Costs | None = None,
+    stop: Rule | None = None,
     steps_per_time: int | None = None,
     inference: str = "auto",
     direction: Direction = "maximize",
@@ -52,17 +59,22 @@ def simulate(
     policies
         Policies by name. By default, Thompson sampling and Bayes-UCB.
     horizon, runs
-        Decisions in a run, and the number of independent runs.
+        Rounds in a run, and the number of independent runs.
     truth
         By default each run draws its truth from `model`, which gives Bayesian regret. Values by variable name
-        fix it, and another model draws it from that model.
+        fix it, and another model draws it from that model. One of `bb.environments` gives a world that changes.
     contexts
         A table whose rows are resampled, or a function of a generator and a count that returns that many rows.
         By default, the model's own rows.
     delay
-        How many further decisions are made before an outcome is known.
+        How many further rounds pass before an outcome is known: a number, a SciPy distribution, or a function of a
+        generator and a shape. An infinite delay loses the outcome.
     batch
-        How many decisions are made from each posterior.
+        How many rounds are played from each posterior.
+    plays
+        How many distinct arms are played in each round.
+    costs, stop
+        As for `Bandit`. A run that has stopped plays no more.
     steps_per_time
         For a model with time. By default the steps are spread evenly over the declared times.
     inference, direction, particles
@@ -75,23 +87,48 @@ def simulate(
     named = _name_policies(policies)
     check_count("horizon", horizon, most=10**9)
     check_count("runs", runs, most=10**6)
-    check_count("delay", delay, least=0, most=10**9)
+    if hasattr(delay, "rvs"):
+        delay = partial(_draw_delays, delay)
+    elif not callable(delay):
+        check_count("delay", delay, least=0, most=10**9)
     check_count("batch", batch, most=10**9)
     if steps_per_time is not None:
         check_count("steps_per_time", steps_per_time, most=10**9)
     sign, seed = sign_of(direction), seed_sequence(random_seed)
 
     believed = BanditModel(model)
-    environment = Environment(believed, truth, contexts, horizon, steps_per_time)
+    check_count("plays", plays, most=len(believed.arms))
+    world = _world(believed, truth, contexts, horizon, steps_per_time)
+    if isinstance(costs, Costs):
+        if world.regret == "own" or (costs.budget is not None and world.regret == "static"):
+            raise ValueError(f"{type(truth).__name__} measures a regret that has no place for these costs.")
+        costs = replace(costs, horizon=costs.horizon or horizon)
+    strategies = [Strategy(policy, sign, costs, stop) for policy in named.values()]
     checkpoints = np.unique(np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int))
-    rules = Rules(environment, choose_inference(believed, inference, particles), sign, checkpoints, delay, batch)
+    rules = Rules(world, choose_inference(believed, inference, particles), checkpoints, delay, batch, plays)
+    for strategy in strategies:
+        strategy.check(rules.inference)
 
     with Workers(cores, runs * len(named), progressbar) as workers:
-        chunks = split_runs(environment.truth, runs, rules.inference.runs_at_once, seed)
-        jobs = [Job(partial(play, rules, policy, chunk), chunk.runs) for policy in named.values() for chunk in chunks]
-        scores = workers.run(jobs, partial(_estimate, rules, named.values(), chunks))
+        chunks = split_runs(world.truth, runs, rules.inference.runs_at_once, seed)
+        jobs = [Job(partial(play, rules, strategy, chunk), chunk.runs) for strategy in strategies for chunk in chunks]
+        scores = workers.run(jobs, partial(_estimate, rules, strategies, chunks))
     by_policy = {name: scores[i * len(chunks) : (i + 1) * len(chunks)] for i, name in enumerate(named)}
-    return Study.collect(rules, by_policy, join([chunk.truths for chunk in chunks]))
+    return Study.collect(rules, strategies[0], by_policy, join([chunk.truths for chunk in chunks]))
+
+
+def _world(
+    model: BanditModel, truth: Any, contexts: Any, horizon: int, steps_per_time: int | None
+) -> ModelWorld | Casino:
+    if not isinstance(truth, Environment):
+        return ModelWorld(model, truth, contexts, horizon, steps_per_time)
+    if contexts is not None:
+        raise ValueError("An environment gives its own contexts, from its method contexts(step). Leave contexts= out.")
+    return Casino(model, truth, horizon, steps_per_time)
+
+
+def _draw_delays(distribution: Any, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    return distribution.rvs(size=size, random_state=rng)
 
 
 def _name_policies(policies: Any) -> dict[str, Policy]:
@@ -104,19 +141,17 @@ def _name_policies(policies: Any) -> dict[str, Policy]:
             raise ValueError('Two policies are of one kind. Name them: {"first": ..., "second": ...}.')
     if not policies:
         raise ValueError("Give at least one policy, such as bb.ThompsonSampling().")
-    for policy in policies.values():
-        check_policy(policy)
     return dict(policies)
 
 
-def _estimate(rules: Rules, policies: Iterable[Policy], chunks: Sequence[Chunk]) -> float:
+def _estimate(rules: Rules, strategies: Iterable[Strategy], chunks: Sequence[Chunk]) -> float:
     """Roughly the study's seconds on one core, from a short trial that also compiles what workers will need."""
     horizon = rules.checkpoints[-1]
     steps = np.clip(horizon // 50, 1, 200)
     seconds = 0.0
-    for policy in policies:
-        play(replace(rules, checkpoints=np.array([1])), policy, chunks[0])
+    for strategy in strategies:
+        play(replace(rules, checkpoints=np.array([1])), strategy, chunks[0])
         start = time.perf_counter()
-        play(replace(rules, checkpoints=np.array([steps])), policy, chunks[0])
+        play(replace(rules, checkpoints=np.array([steps])), strategy, chunks[0])
         seconds += time.perf_counter() - start
     return float(seconds * len(chunks) * horizon / steps)

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesband.agent import Strategy
 from bayesband.arrays import Array, Parameters
 from bayesband.errors import listing
+from bayesband.simulation import bounds
 from bayesband.simulation.runner import Rules
 from bayesband.simulation.score import Score
 from bayesband.summaries import label_variables
@@ -21,11 +23,11 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class Study:
     regret: xr.DataArray
-    """(policy, run, step): the summed gaps between the best arm's true expected reward and the played arm's."""
+    """(policy, run, step): the summed gaps in true expected reward from the benchmark that `measure` names."""
     best_arm_share: xr.DataArray
     """(policy, run): the share of plays that went to a best arm."""
     simple_regret: xr.DataArray
-    """(policy, run): the gap of the arm with the best posterior mean, once every outcome is in."""
+    """(policy, run): the gap of the arm with the policy's best estimate, once every outcome is in."""
     allocation: xr.DataArray
     """(policy, step, arm): the share of plays since the previous step listed, over all runs."""
     allocation_by_rank: xr.DataArray
@@ -33,12 +35,24 @@ class Study:
     truth: xr.Dataset
     """The true values that were drawn for each run."""
     engine: str
+    measure: str
+    """What regret is measured against."""
+    plays: xr.DataArray
+    """(policy, run): how many plays were made."""
+    error: xr.DataArray
+    """(policy, run): 1 if the recommended arm is not a best one, or not within the stopping rule's epsilon of it."""
+    stopped: xr.DataArray | None
+    """(policy, run): whether the stopping rule was met, if there was one."""
+    lower_bounds: xr.DataArray | None
+    """(bound, step), for steady Bernoulli or Normal arms with one free play in each round."""
 
     @classmethod
-    def collect(cls, rules: Rules, scores: Mapping[str, Sequence[Score]], truths: Parameters) -> Self:
-        model, steps = rules.environment.model, rules.checkpoints
+    def collect(
+        cls, rules: Rules, strategy: Strategy, scores: Mapping[str, Sequence[Score]], truths: Parameters
+    ) -> Self:
+        model, steps = rules.world.model, rules.checkpoints
         runs = sum(len(score.best_plays) for score in next(iter(scores.values())))
-        plays = runs * np.diff(steps, prepend=0)[:, None]
+        plays = runs * rules.plays * np.diff(steps, prepend=0)[:, None]
         coords = {
             "policy": list(scores),
             "run": np.arange(runs),
@@ -56,14 +70,21 @@ class Study:
         def summed(field: str) -> Array:
             return np.array([sum(getattr(s, field) for s in chunks) for chunks in scores.values()])
 
+        classic = rules.world.steady and rules.plays == 1 and not strategy.costs
+        floors = bounds.lower_bounds(model, joined("final_rewards")[0], strategy.sign, steps) if classic else None
         return cls(
             regret=label(joined("regret"), "run", "step").rename("regret"),
-            best_arm_share=label(joined("best_plays") / steps[-1], "run"),
+            best_arm_share=label(joined("best_plays") / np.maximum(joined("plays"), 1), "run"),
             simple_regret=label(joined("simple_regret"), "run"),
             allocation=label(summed("plays_by_arm") / plays, "step", "arm"),
             allocation_by_rank=label(summed("plays_by_rank") / plays, "step", "rank"),
-            truth=label_variables(rules.environment.truth, truths, ("run",)),
+            truth=label_variables(rules.world.truth or model, truths, ("run",)),
             engine=str(rules.inference),
+            measure=_measure(rules, strategy),
+            plays=label(joined("plays"), "run"),
+            error=label(joined("error"), "run"),
+            stopped=label(joined("stopped"), "run") if strategy.stop else None,
+            lower_bounds=None if floors is None else xr.DataArray(floors, {"bound": list(bounds.NAMES), "step": steps}),
         )
 
     def summary(self, baseline: str | None = None) -> pd.DataFrame:
@@ -79,17 +100,26 @@ class Study:
             "best_arm_share": self.best_arm_share,
             "simple_regret": self.simple_regret,
         }
+        if self.stopped is not None:
+            measures |= {"plays": self.plays, "stopped": self.stopped.astype(float), "error_rate": self.error}
+        elif np.ptp(self.plays.values):
+            measures |= {"plays": self.plays}
         columns: dict[str, pd.Series] = {}
         for name, values in measures.items():
             table = values.to_pandas()
             columns |= {name: table.mean(axis=1), f"{name}_se": table.sem(axis=1)}
         return pd.DataFrame(columns)
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Each policy's mean regret by step, with a 95% band for that mean."""
+    def plot(self, *, bounds: bool = False, ax: "Axes | None" = None) -> "Axes":
+        """Each policy's mean regret by step, with a 95% band for that mean. `bounds` adds the `lower_bounds`."""
         from bayesband.reporting import plots
 
-        return plots.plot_regret(self.regret, ax)
+        if bounds and self.lower_bounds is None:
+            raise ValueError(
+                "The lower bounds are for Bernoulli arms, or Normal ones of known noise, whose means do not change, "
+                "with one play in each round and no costs."
+            )
+        return plots.plot_regret(self.regret, self.lower_bounds if bounds else None, ax)
 
     def plot_allocation(
         self, policy: str | None = None, *, by: Literal["rank", "arm"] = "rank", ax: "Axes | None" = None
@@ -104,11 +134,24 @@ class Study:
 
     def __repr__(self) -> str:
         heading = f"Study of {self.regret.sizes['run']:,} runs of {self.regret.step[-1].item():,} steps"
+        heading += f"\nEngine: {self.engine}\nRegret: against {self.measure}"
         table = self.summary().rename(columns=lambda name: "se" if name.endswith("_se") else name)
-        return f"{heading}\nEngine: {self.engine}\n\n{table.to_string(float_format='{:.4g}'.format, index_names=False)}"
+        return f"{heading}\n\n{table.to_string(float_format='{:.4g}'.format, index_names=False)}"
 
     def _policy(self, name: str | None) -> str:
         names: list[str] = self.regret.policy.values.tolist()
         if name is not None and name not in names:
             raise ValueError(f"The study has no policy {name!r}. It has {listing(names)}.")
         return names[0] if name is None else name
+
+
+def _measure(rules: Rules, strategy: Strategy) -> str:
+    costs, arms = strategy.costs, "arm" if rules.plays == 1 else f"{rules.plays} arms"
+    if costs and costs.budget is not None:
+        return "the best way to spend the budget evenly"
+    against = {
+        "dynamic": f"the best {arms}" + " at each step" * (not rules.world.steady),
+        "static": f"the best fixed {arms} in hindsight",
+        "own": getattr(rules.world, "benchmark", ""),
+    }[rules.world.regret]
+    return against + (", net of costs" + ", or not playing" * costs.optional if costs else "")

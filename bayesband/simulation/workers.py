@@ -30,8 +30,8 @@ class Chunk:
     seed: np.random.SeedSequence
 
 
-def split_runs(truth: BanditModel, runs: int, most: int, seed: np.random.SeedSequence) -> list[Chunk]:
-    truths = draw_parameters(truth, runs, branch(seed, 0))
+def split_runs(truth: BanditModel | None, runs: int, most: int, seed: np.random.SeedSequence) -> list[Chunk]:
+    truths = {} if truth is None else draw_parameters(truth, runs, branch(seed, 0))
     return [
         Chunk(len(some), {name: values[some] for name, values in truths.items()}, branch(seed, 1, i))
         for i, some in enumerate(np.array_split(np.arange(runs), -(-runs // most)))

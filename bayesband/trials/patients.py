@@ -17,8 +17,8 @@ from bayesband.model import ARM, TIME
 from bayesband.model.columns import LARGEST
 from bayesband.model.graphs import value_ancestors
 from bayesband.randomness import Stream, branch, generator
-from bayesband.simulation.environment import Environment, impossible_truth, repeat
 from bayesband.simulation.workers import Chunk, split_runs
+from bayesband.simulation.world import ModelWorld, impossible_truth, repeat
 from bayesband.trials.plan import Plan
 from bayesband.trials.population import Population
 from bayesband.trials.scenario import Scenario
@@ -59,8 +59,8 @@ class World:
         self.plan, self.timeline, self.drift, horizon = plan, scenario.timeline(plan), scenario.drift, plan.size
         self._copied = max(source.control, 0) if scenario.null else None
         contexts = _with_follow_up(contexts, plan.censor or source.censor)
-        self._environment = environment = Environment(plan.model, true_model, contexts, horizon, None)
-        whole, truth = environment.truth, scenario.truth
+        self._origin = origin = ModelWorld(plan.model, true_model, contexts, horizon, None)
+        whole, truth = origin.truth, scenario.truth
         self._trend: Parameters = {}
         if callable(truth):
             several = [truth(float(place)) for place in np.linspace(0, 1, horizon)]
@@ -70,7 +70,7 @@ class World:
             self._trend = {name: np.array([values[name] for values in parsed]) for name in parsed[0]}
         self.prior = whole if truth is None else whole.fix(truth(0.0) if callable(truth) else truth)
         """The model of what each trial draws."""
-        environment.truth = (
+        origin.truth = (
             whole.with_declaration(whole.declaration.release(list(self._trend))) if self._trend else self.prior
         )
 
@@ -84,7 +84,7 @@ class World:
         """Whether the true rewards differ from one patient's time to another's."""
 
         if target is None:
-            population, self._true_population = map(Population.of, (plan.model, whole), environment.pool())
+            population, self._true_population = map(Population.of, (plan.model, whole), origin.pool())
         else:
             population, self._true_population = (Population.read(model, target) for model in (plan.model, whole))
         self.population = population if population.is_small else self._condense(population)
@@ -97,11 +97,11 @@ class World:
         return [name for name, rv in declaration.parameters.items() if rv in used]
 
     def blocks(self, chunk: Chunk) -> Iterator[Block]:
-        environment = self._environment
+        origin = self._origin
         entering, luck, randomising = (generator(branch(chunk.seed, 1, i)) for i in range(3))
         for first in range(0, self.plan.size, BLOCK):
             patients = np.minimum(np.arange(first, first + BLOCK), self.plan.size - 1)
-            rows, true_rows = environment.contexts(chunk.runs, patients, entering)
+            rows, true_rows = origin.contexts(chunk.runs, patients, entering)
             if self.plan.model.schema.time:
                 rows[TIME] = self.plan.period_of(patients)
             draw = partial(self._outcomes, chunk.truths, patients, true_rows, luck)
@@ -118,7 +118,7 @@ class World:
         for run in runs if chunk.truths else runs[:1]:
             true_rows = np.tile(population.queries, (steps, 1)).T.copy()
             truths = repeat({name: values[[run]] for name, values in chunk.truths.items()}, true_rows.size)
-            rewards = self._environment.rewards(self._at(patients, truths, true_rows), true_rows)
+            rewards = self._origin.rewards(self._at(patients, truths, true_rows), true_rows)
             each.append(population.weights @ rewards.mean(1))
         return np.broadcast_to(self._alike(np.array(each), 1), (len(runs), len(plan.model.arms)))
 
@@ -141,9 +141,9 @@ class World:
     def _outcomes(
         self, truths: Parameters, patients: Array, true_rows: Rows, rng: np.random.Generator
     ) -> dict[str, Array]:
-        environment, truth = self._environment, self._environment.truth
+        origin, truth = self._origin, self._origin.truth
         if not truth.declaration.sole_outcome(BernoulliRV):
-            return environment.outcomes(self._at(patients, repeat(truths, BLOCK), true_rows), true_rows, rng)
+            return origin.outcomes(self._at(patients, repeat(truths, BLOCK), true_rows), true_rows, rng)
         # One number decides a patient's outcome on every arm, which is quicker and pairs designs more closely.
         count = BLOCK if self._trend or truth.schema.settings else 1
         rows = true_rows[:, :count].copy()
@@ -157,7 +157,7 @@ class World:
 
     def _at(self, patients: Array, truths: Parameters, true_rows: Rows) -> Parameters:
         """The true values for rows of shape (any, patient), whose times it sets."""
-        if self._environment.truth.schema.time:
+        if self._origin.truth.schema.time:
             true_rows[TIME] = self._times[patients]
         places = np.tile(patients, len(true_rows)) if self._trend else patients
         return truths | {name: values[places] for name, values in self._trend.items()}

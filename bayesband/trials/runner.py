@@ -8,8 +8,8 @@ import numpy as np
 from bayesband.arrays import Array, Rows, join
 from bayesband.errors import ImpossibleRowError
 from bayesband.randomness import branch
-from bayesband.simulation.environment import impossible_truth
 from bayesband.simulation.workers import Chunk
+from bayesband.simulation.world import impossible_truth
 from bayesband.trials.course import GOES_ON, Course
 from bayesband.trials.evidence import Evidence, count_arms
 from bayesband.trials.look import Look

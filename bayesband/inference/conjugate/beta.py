@@ -10,9 +10,10 @@ from scipy import special
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.conjugate import family
-from bayesband.inference.conjugate.family import Family, State
+from bayesband.inference.conjugate.family import Family, Signal, State
 from bayesband.inference.conjugate.variates import betas
 from bayesband.inference.tables import Table, once_for_each
+from bayesband.kernels import lean
 from bayesband.model import ARM, BanditModel
 from bayesband.model.algebra import RowFunction
 from bayesband.model.declaration import kind
@@ -44,8 +45,8 @@ class BetaFamily(Family):
         self.signal = {rate: 1}
         self.description = f"independent Beta priors with {kind(likelihood)} outcomes"
 
-    def update(self, state: State, rows: Rows) -> int:
-        return _update(*state, rows[ARM], rows[self._outcome], self._trials(rows))
+    def update(self, state: State, rows: Rows, weights: Array | None) -> int:
+        return _update(*state, rows[ARM], rows[self._outcome], self._trials(rows), weights)
 
     def draw_signal(self, state: State, draws: int, stream: Stream) -> Array:
         return betas(stream.boxed, *state, draws)
@@ -61,7 +62,7 @@ class BetaFamily(Family):
 
 
 @dataclass(frozen=True)
-class Beta:
+class Beta(Signal):
     alpha: Array
     beta: Array
 
@@ -74,8 +75,14 @@ class Beta:
     def quantile(self, level: Array | float) -> Array:
         return special.betaincinv(self.alpha, self.beta, level)
 
-    def cdf(self, value: Array) -> Array:
-        return special.betainc(self.alpha, self.beta, np.clip(value, 0, 1))
+    def above(self, value: Array) -> Array:
+        return special.betainc(self.beta, self.alpha, np.clip(1 - value, 0, 1))
+
+    def excess(self, value: Array) -> Array:
+        return self.mean() * Beta(self.alpha + 1, self.beta).above(value) - value * self.above(value)
+
+    def expectile(self, odds: Array | float) -> Array:
+        return self.mean() + self.sd() * _EXPECTILES(self.alpha, self.beta, odds)
 
     def table(self, scores: Array) -> Table:
         alpha, beta = (part.reshape(len(part), -1) for part in (self.alpha, self.beta))
@@ -89,6 +96,9 @@ class Beta:
             exact = Table.of_quantiles(quantiles[None], scores)
             table.values[spiked], table.levels[spiked] = exact.values[0], exact.levels[0]
         return table
+
+
+_EXPECTILES = family.standard_expectiles(Beta, 2)
 
 
 def _tabulate(alpha: Array, beta: Array, scores: Array) -> Table:
@@ -121,12 +131,13 @@ def _accumulate(density: Array) -> Array:
     return levels
 
 
-@njit(cache=True)
-def _update(alpha: Array, beta: Array, arms: Array, successes: Array, trials: Array) -> int:
+@lean
+def _update(alpha: Array, beta: Array, arms: Array, successes: Array, trials: Array, weights: Array | None) -> int:
     for run, row in np.ndindex(arms.shape):
         if not 0 <= successes[run, row] <= trials[run, row]:
             return row
     for run, row in np.ndindex(arms.shape):
-        alpha[run, arms[run, row]] += successes[run, row]
-        beta[run, arms[run, row]] += trials[run, row] - successes[run, row]
+        weight = 1.0 if weights is None else weights[run, row]
+        alpha[run, arms[run, row]] += weight * successes[run, row]
+        beta[run, arms[run, row]] += weight * (trials[run, row] - successes[run, row])
     return -1

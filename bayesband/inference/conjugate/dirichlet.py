@@ -35,8 +35,8 @@ class DirichletFamily(Family):
         self.variables = [shares]
         self.description = "independent Dirichlet priors with Categorical outcomes"
 
-    def update(self, state: State, rows: Rows) -> int:
-        return _update(*state, rows[ARM], rows[self._outcome])
+    def update(self, state: State, rows: Rows, weights: Array | None) -> int:
+        return _update(*state, rows[ARM], rows[self._outcome], weights)
 
     def sample(self, state: State, draws: int, stream: Stream) -> Parameters:
         [counts] = state
@@ -45,10 +45,10 @@ class DirichletFamily(Family):
 
 
 @njit(cache=True)
-def _update(counts: Array, arms: Array, categories: Array) -> int:
+def _update(counts: Array, arms: Array, categories: Array, weights: Array | None) -> int:
     for run, row in np.ndindex(arms.shape):
         if not 0 <= categories[run, row] < counts.shape[2]:
             return row
     for run, row in np.ndindex(arms.shape):
-        counts[run, arms[run, row], int(categories[run, row])] += 1
+        counts[run, arms[run, row], int(categories[run, row])] += 1.0 if weights is None else weights[run, row]
     return -1

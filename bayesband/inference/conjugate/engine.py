@@ -10,9 +10,10 @@ import numpy as np
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.errors import ImpossibleRowError
 from bayesband.inference.base import Engine, Marginals
-from bayesband.inference.conjugate.family import Family
-from bayesband.inference.quantiles import SortedDraws
+from bayesband.inference.conjugate.family import Family, Signal
+from bayesband.inference.quantiles import SortedDraws, by_level
 from bayesband.inference.tables import Table
+from bayesband.inference.tails import Scaled, Tails
 from bayesband.model import BanditModel
 from bayesband.model.algebra import RowFunction, UnknownFormError, form_of
 from bayesband.randomness import Stream
@@ -49,9 +50,12 @@ class ConjugateEngine(Engine):
         self.update(model.history[None])
         self._state = tuple(np.repeat(part, runs, axis=0) for part in self._state)
 
-    def update(self, rows: Rows) -> None:
-        if (row := self._family.update(self._state, rows)) >= 0:
+    def update(self, rows: Rows, weights: Array | None = None) -> None:
+        if (row := self._family.update(self._state, rows, weights)) >= 0:
             raise ImpossibleRowError(row)
+
+    def fade(self, factors: Array) -> None:
+        self._family.fade(self._state, factors)
 
     def select(self, runs: Array) -> Self:
         twin = copy(self)
@@ -68,15 +72,15 @@ class ConjugateEngine(Engine):
             return signal
         return linear.shift.for_each_arm(queries) + linear.scale.for_each_arm(queries) * signal
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         if (marginals := self._marginals(queries)) is not None:
-            return marginals.quantile(level)
+            return marginals.quantile(levels.reshape(-1, 1, 1, 1))
         weights = np.full(_DRAWS, 1 / _DRAWS)
         changed = self._state[0] != self._family.prior[0]
         unplayed = ~changed.reshape(*changed.shape[:2], -1).any(-1)
-        return np.array(
+        return by_level(
             [
-                [SortedDraws(draws).quantile(weights, level, unplayed[run]) for draws in self._draws(run, row, stream)]
+                [SortedDraws(d).quantiles(weights, levels, unplayed[run]) for d in self._draws(run, row, stream)]
                 for run, row in enumerate(queries)
             ]
         )
@@ -86,6 +90,9 @@ class ConjugateEngine(Engine):
             return marginals.mean()
         return np.array([[d.mean(0) for d in self._draws(run, row, stream)] for run, row in enumerate(queries)])
 
+    def tails(self, queries: Rows, stream: Stream) -> Tails:
+        return self._marginals(queries) or super().tails(queries, stream)
+
     def marginals(self, queries: Rows) -> Marginals | None:
         return self._marginals(queries) if self._family.independent else None
 
@@ -93,7 +100,7 @@ class ConjugateEngine(Engine):
         parameters = self._family.sample(self._state, draws, stream)
         return {name: values.reshape(-1, *values.shape[2:]) for name, values in parameters.items()}
 
-    def _marginals(self, queries: Rows) -> Marginals | None:
+    def _marginals(self, queries: Rows) -> "Signal | _Scaled | None":
         linear = self._linear
         if linear is None:
             return None
@@ -107,22 +114,13 @@ class ConjugateEngine(Engine):
 
 
 @dataclass(frozen=True)
-class _Scaled:
-    signal: Marginals
+class _Scaled(Scaled):
+    signal: Signal
     scale: Array
     shift: Array
-
-    def mean(self) -> Array:
-        return self.shift + self._scaled(self.signal.mean())
-
-    def sd(self) -> Array:
-        return np.abs(self._scaled(self.signal.sd()))
 
     def quantile(self, level: Array | float) -> Array:
         return self.shift + self._scaled(self.signal.quantile(np.where(self.scale < 0, 1 - level, level)))
 
     def table(self, scores: Array) -> Table:
         return self.signal.table(scores).scaled(*(x.reshape(-1, x.shape[-1]) for x in (self.scale, self.shift)))
-
-    def _scaled(self, signal: Array) -> Array:
-        return self.scale * np.where(self.scale == 0, 0, signal)

@@ -1,7 +1,8 @@
 """What a conjugate family provides, and the checks that families share."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 from pytensor.graph import Variable
@@ -10,6 +11,8 @@ from pytensor.tensor.random.basic import ExponentialRV, GammaRV, InvGammaRV
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.errors import ModelError
 from bayesband.inference.base import Marginals
+from bayesband.inference.tails import Tails
+from bayesband.lattice import Lattice
 from bayesband.model import BanditModel
 from bayesband.model.algebra import Form, Known, UnknownFormError, form_of, known_value
 from bayesband.model.declaration import kind
@@ -19,8 +22,18 @@ type State = tuple[Array, ...]
 """The posterior's parameters, each with leading axes (run, arm)."""
 
 
-class Signal(Marginals, Protocol):
-    def cdf(self, value: Array) -> Array: ...
+class Signal(Tails, Marginals):
+    """The exact distribution of each arm's signal."""
+
+
+def standard_expectiles(signal: Callable[..., Signal], shapes: int) -> Lattice:
+    """A table of (expectile - mean) / sd by a distribution's shape parameters and the odds, good to about 0.002."""
+
+    def solve(*arguments: Array) -> Array:
+        distribution = signal(*arguments[:-1])
+        return (distribution.solve_expectile(arguments[-1]) - distribution.mean()) / distribution.sd()
+
+    return Lattice(solve, [(-7, 21)] * shapes + [(-21, 21)], step=0.25)
 
 
 class NotConjugateError(Exception):
@@ -41,8 +54,16 @@ class Family(ABC):
     independent: bool
 
     @abstractmethod
-    def update(self, state: State, rows: Rows) -> int:
-        """Add rows in place and return -1, or add none and return the position of an impossible one."""
+    def update(self, state: State, rows: Rows, weights: Array | None) -> int:
+        """Add rows in place and return -1, or add none and return the position of an impossible one.
+
+        Each row's likelihood is raised to the power of its weight.
+        """
+
+    def fade(self, state: State, factors: Array) -> None:
+        """Raise each run's likelihood so far to a power, in place. This form is for states that are sums over rows."""
+        for part, prior in zip(state, self.prior, strict=True):
+            part[:] = prior + (factors * (part - prior).T).T
 
     @abstractmethod
     def sample(self, state: State, draws: int, stream: Stream) -> Parameters:

@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.conjugate import family
-from bayesband.inference.conjugate.family import Family, State
+from bayesband.inference.conjugate.family import Family, Signal, State
 from bayesband.inference.conjugate.variates import log_gammas
 from bayesband.inference.tables import Table, once_for_each
 from bayesband.model import ARM, BanditModel
@@ -46,8 +46,9 @@ class GammaFamily(Family):
         censored = "" if plain is likelihood else "censored "
         self.description = f"independent {kind(variable)} priors with {censored}{kind(plain)} outcomes"
 
-    def update(self, state: State, rows: Rows) -> int:
-        return _update(*state, rows[ARM], rows[self._outcome], self._scale(rows), self._limit(rows), self._waits)
+    def update(self, state: State, rows: Rows, weights: Array | None) -> int:
+        scales, limits = self._scale(rows), self._limit(rows)
+        return _update(*state, rows[ARM], rows[self._outcome], scales, limits, self._waits, weights)
 
     def draw_signal(self, state: State, draws: int, stream: Stream) -> Array:
         return gamma_power(state, self._signal_power, draws, stream)
@@ -79,7 +80,7 @@ def gamma_power(state: State, power: float, draws: int, stream: Stream) -> Array
 
 
 @dataclass(frozen=True)
-class Gamma:
+class Gamma(Signal):
     shape: Array
     rate: Array
 
@@ -92,15 +93,24 @@ class Gamma:
     def quantile(self, level: Array | float) -> Array:
         return special.gammaincinv(self.shape, level) / self.rate
 
-    def cdf(self, value: Array) -> Array:
-        return special.gammainc(self.shape, np.maximum(value, 0) * self.rate)
+    def above(self, value: Array) -> Array:
+        return special.gammaincc(self.shape, np.maximum(value, 0) * self.rate)
+
+    def excess(self, value: Array) -> Array:
+        return self.mean() * Gamma(self.shape + 1, self.rate).above(value) - value * self.above(value)
+
+    def expectile(self, odds: Array | float) -> Array:
+        return self.mean() + self.sd() * _EXPECTILES(self.shape, odds)
 
     def table(self, scores: Array) -> Table:
         return Table.of_quantiles(once_for_each(special.gammaincinv, self.shape, scores) / self.rate[..., None], scores)
 
 
+_EXPECTILES = family.standard_expectiles(lambda shape: Gamma(shape, np.ones(())), 1)
+
+
 @dataclass(frozen=True)
-class InverseGamma:
+class InverseGamma(Signal):
     shape: Array
     scale: Array
 
@@ -117,8 +127,13 @@ class InverseGamma:
         return self.scale / special.gammainccinv(self.shape, level)
 
     @np.errstate(divide="ignore", over="ignore")
-    def cdf(self, value: Array) -> Array:
-        return special.gammaincc(self.shape, self.scale / np.maximum(value, 0))
+    def above(self, value: Array) -> Array:
+        return special.gammainc(self.shape, self.scale / np.maximum(value, 0))
+
+    @np.errstate(invalid="ignore")
+    def excess(self, value: Array) -> Array:
+        partial = self.mean() * InverseGamma(self.shape - 1, self.scale).above(value)
+        return np.where(self.shape > 1, partial - value * self.above(value), np.inf)
 
     @np.errstate(divide="ignore", over="ignore")
     def table(self, scores: Array) -> Table:
@@ -128,7 +143,16 @@ class InverseGamma:
 
 
 @njit(cache=True)
-def _update(shape: Array, rate: Array, arms: Array, outcomes: Array, scales: Array, limits: Array, waits: bool) -> int:
+def _update(
+    shape: Array,
+    rate: Array,
+    arms: Array,
+    outcomes: Array,
+    scales: Array,
+    limits: Array,
+    waits: bool,
+    weights: Array | None,
+) -> int:
     for run, row in np.ndindex(arms.shape):
         outcome, scale = outcomes[run, row], scales[run, row]
         if not (
@@ -137,6 +161,7 @@ def _update(shape: Array, rate: Array, arms: Array, outcomes: Array, scales: Arr
             return row
     for run, row in np.ndindex(arms.shape):
         outcome, scale = outcomes[run, row], scales[run, row]
-        shape[run, arms[run, row]] += (outcome < limits[run, row]) if waits else outcome
-        rate[run, arms[run, row]] += outcome / scale if waits else scale
+        weight = 1.0 if weights is None else weights[run, row]
+        shape[run, arms[run, row]] += weight * ((outcome < limits[run, row]) if waits else outcome)
+        rate[run, arms[run, row]] += weight * (outcome / scale if waits else scale)
     return -1

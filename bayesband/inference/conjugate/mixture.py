@@ -48,9 +48,13 @@ class MixtureFamily(Family):
         self.signal = first.signal and {mixture: first.signal[first.variables[0]]}
         self.description = f"a mixture of {len(self._parts)} {first.description.removeprefix('independent ')}"
 
-    def update(self, state: State, rows: Rows) -> int:
+    def update(self, state: State, rows: Rows, weights: Array | None) -> int:
         # The likelihood is the same for all, so the first refuses whatever any would.
-        return max(part.update(own, rows) for part, own in self._each(state))
+        return max(part.update(own, rows, weights) for part, own in self._each(state))
+
+    def fade(self, state: State, factors: Array) -> None:
+        for part, own in self._each(state):
+            part.fade(own, factors)
 
     def draw_signal(self, state: State, draws: int, stream: Stream) -> Array:
         return self._pick(state, [part.draw_signal(own, draws, stream) for part, own in self._each(state)], stream)
@@ -78,7 +82,7 @@ class MixtureFamily(Family):
 
 
 @dataclass(frozen=True)
-class Mixture:
+class Mixture(Signal):
     weights: Array
     parts: list[Signal]
 
@@ -88,8 +92,11 @@ class Mixture:
     def sd(self) -> Array:
         return np.sqrt(self._average([part.sd() ** 2 + (part.mean() - self.mean()) ** 2 for part in self.parts]))
 
-    def cdf(self, value: Array) -> Array:
-        return self._average([part.cdf(value) for part in self.parts])
+    def above(self, value: Array) -> Array:
+        return self._average([part.above(value) for part in self.parts])
+
+    def excess(self, value: Array) -> Array:
+        return self._average([part.excess(value) for part in self.parts])
 
     def quantile(self, level: Array | float) -> Array:
         """By bisection between the components' quantiles."""
@@ -97,7 +104,7 @@ class Mixture:
         low, high = np.min(ends, axis=0), np.max(ends, axis=0)
         for _ in range(32):
             middle = (low + high) / 2
-            below = self.cdf(middle) < level
+            below = self.above(middle) > 1 - level
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return high
 

@@ -10,9 +10,10 @@ from scipy import special
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.conjugate import family
-from bayesband.inference.conjugate.family import Family, NotConjugateError, State
+from bayesband.inference.conjugate.family import Family, NotConjugateError, Signal, State
 from bayesband.inference.conjugate.gamma import gamma_power
 from bayesband.inference.tables import Table, once_for_each
+from bayesband.lattice import Lattice
 from bayesband.model import ARM, BanditModel
 from bayesband.model.algebra import RowFunction
 from bayesband.randomness import Stream
@@ -63,8 +64,16 @@ class NormalFamily(Family):
         variance_is = "a known" if self._known else "an unknown" if self.independent else "a shared, unknown"
         self.description = f"Normal priors with Normal outcomes of {variance_is} variance"
 
-    def update(self, state: State, rows: Rows) -> int:
-        return _update(*state, rows[ARM], rows[self._outcome], self._noise(rows))
+    def update(self, state: State, rows: Rows, weights: Array | None) -> int:
+        return _update(*state, rows[ARM], rows[self._outcome], self._noise(rows), weights)
+
+    def fade(self, state: State, factors: Array) -> None:
+        (center, weight, _, rate), (first_center, first_weight, *_) = state, self.prior
+        pull, shift = factors[:, None] * weight, center - first_center
+        super().fade(state, factors)
+        center[:] = first_center + shift * pull / weight
+        conflict = pull * shift**2 * (1 - factors[:, None]) * first_weight / weight / 2
+        rate += conflict if rate.shape == conflict.shape else conflict.sum(1, keepdims=True)
 
     def draw_signal(self, state: State, draws: int, stream: Stream) -> Array:
         return self.sample(state, draws, stream)[self.variables[0].name]
@@ -93,7 +102,7 @@ class NormalFamily(Family):
 
 
 @dataclass(frozen=True)
-class StudentT:
+class StudentT(Signal):
     """A Normal where `nu` is None."""
 
     nu: Array | None
@@ -111,17 +120,49 @@ class StudentT:
         score = special.ndtri(level) if self.nu is None else special.stdtrit(self.nu, level)
         return self.center + self.scale * score
 
-    def cdf(self, value: Array) -> Array:
-        score = (value - self.center) / self.scale
+    def above(self, value: Array) -> Array:
+        score = (self.center - value) / self.scale
         return special.ndtr(score) if self.nu is None else special.stdtr(self.nu, score)
+
+    @np.errstate(divide="ignore")
+    def excess(self, value: Array) -> Array:
+        squared, nu = ((value - self.center) / self.scale) ** 2, self.nu
+        if nu is None:
+            partial = np.exp(-squared / 2) / np.sqrt(2 * np.pi)
+        else:
+            decay = np.exp((1 - nu) / 2 * np.log1p(squared / nu) - special.betaln(nu / 2, 0.5))
+            partial = decay * np.sqrt(nu) / np.maximum(nu - 1, 0)
+        return self.scale * partial + (self.center - value) * self.above(value)
+
+    def expectile(self, odds: Array | float) -> Array:
+        if self.nu is None:
+            return self.center + self.scale * _NORMAL_EXPECTILES(odds)
+        score = _STUDENT_EXPECTILES(np.maximum(self.nu - 1, 1e-3), odds)
+        return self.center + self.scale * score
 
     def table(self, scores: Array) -> Table:
         standard = scores if self.nu is None else once_for_each(special.stdtrit, self.nu, scores)
         return Table.of_quantiles(self.center[..., None] + self.scale[..., None] * standard, scores)
 
 
+_NORMAL_EXPECTILES = family.standard_expectiles(lambda: StudentT(None, np.zeros(()), np.ones(())), 0)
+_STUDENT_EXPECTILES = Lattice(
+    lambda spare, odds: StudentT(spare + 1, np.zeros(()), np.ones(())).solve_expectile(odds), [(-3, 14), (-21, 21)], 0.1
+)
+"""By the degrees of freedom less one. With no more than one there is no mean, and the lowest entry stands in."""
+
+
 @njit(cache=True)
-def _update(center: Array, weight: Array, shape: Array, rate: Array, arms: Array, outcomes: Array, noise: Array) -> int:
+def _update(
+    center: Array,
+    weight: Array,
+    shape: Array,
+    rate: Array,
+    arms: Array,
+    outcomes: Array,
+    noise: Array,
+    powers: Array | None,
+) -> int:
     for run, row in np.ndindex(arms.shape):
         if not 1e-150 < noise[run, row] < 1e150:
             return row
@@ -129,10 +170,11 @@ def _update(center: Array, weight: Array, shape: Array, rate: Array, arms: Array
         # Deviations from the running mean keep their precision where sums of squares would not.
         arm = arms[run, row]
         deviation = outcomes[run, row] - center[run, arm]
-        gain = 1 / (1 + weight[run, arm] * noise[run, row] ** 2)
+        power = 1.0 if powers is None else powers[run, row]
+        gain = power / (power + weight[run, arm] * noise[run, row] ** 2)
         variance = arm % shape.shape[1]
-        shape[run, variance] += 0.5
+        shape[run, variance] += 0.5 * power
         rate[run, variance] += 0.5 * weight[run, arm] * gain * deviation**2
         center[run, arm] += gain * deviation
-        weight[run, arm] += noise[run, row] ** -2
+        weight[run, arm] += power * noise[run, row] ** -2
     return -1

@@ -39,17 +39,18 @@ class GaussianEngine(Engine):
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return rewards.draw_rewards(self.chain, queries, 1, stream.rng)[0]
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
-        reach = abs(ndtri(level))
-        values = rewards.rewards_at(
-            self.chain, queries, np.array([-reach - 2, -reach, -reach / 2, 0, reach / 2, reach, reach + 2])
-        )
-        rises = np.diff(values, axis=0)
-        if ((rises >= 0).all(0) | (rises <= 0).all(0)).all():
-            return (np.maximum if level > 0.5 else np.minimum)(values[1], values[-2])
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
+        scores = ndtri(levels)
+        reach = np.abs(scores).max()
+        probes = [-reach - 2, -reach / 2, 0, reach / 2, reach + 2]
+        order = np.argsort(both := np.concatenate([scores, -scores, probes]))
+        values = rewards.rewards_at(self.chain, queries, both)
+        rises = np.diff(values[order], axis=0)
+        if ((rising := (rises >= 0).all(0)) | (rises <= 0).all(0)).all():
+            return np.where(rising, values[: len(levels)], values[len(levels) : 2 * len(levels)])
         evenly = rewards.rewards_at(self.chain, queries, ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS))
         flat = SortedDraws(evenly.reshape(_DRAWS, -1))
-        return flat.quantile(np.full(_DRAWS, 1 / _DRAWS), level, np.zeros(0, bool)).reshape(values.shape[1:])
+        return flat.quantiles(np.full(_DRAWS, 1 / _DRAWS), levels, np.zeros(0, bool)).reshape(-1, *values.shape[1:])
 
     def mean(self, queries: Rows, stream: Stream) -> Array:
         return rewards.mean_rewards(self.chain, queries)

@@ -69,12 +69,12 @@ class MixtureEngine(GaussianEngine):
         members = pick(self._weights, stream.rng.random(len(decisions)))
         return super().draw(queries, stream)[None, members, decisions]
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         alive = self._weights > 1e-9
         draws = rewards.draw_rewards(self.chain, queries, 8, stream.rng)[:, alive]
         weights = np.tile(self._weights[alive], len(draws)) / len(draws)
         flat = SortedDraws(draws.reshape(len(weights), -1))
-        return flat.quantile(weights, level, np.zeros(0, bool)).reshape(1, *draws.shape[2:])
+        return flat.quantiles(weights, levels, np.zeros(0, bool)).reshape(len(levels), 1, *draws.shape[2:])
 
     def mean(self, queries: Rows, stream: Stream) -> Array:
         alive = self._weights > 1e-9

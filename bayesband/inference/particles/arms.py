@@ -16,7 +16,7 @@ from bayesband.inference.base import Engine
 from bayesband.inference.particles.cloud import Cloud
 from bayesband.inference.particles.moves import resample
 from bayesband.inference.particles.population import Population
-from bayesband.inference.quantiles import SortedDraws
+from bayesband.inference.quantiles import SortedDraws, by_level
 from bayesband.model import ARM, BanditModel
 from bayesband.randomness import Stream, branch, generator
 
@@ -94,14 +94,14 @@ class ArmsEngine(Engine):
         drawn = self.sample_each(queries.shape[1], stream)
         return self.model.forward.rewards(drawn, queries.ravel()).reshape(*queries.shape, -1)
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         _, arms, particles = self._shape
         weights = np.full(particles, 1 / particles)
         unplayed = [np.isin(np.arange(arms), list(clouds), invert=True) for clouds in self._clouds]
-        return np.array(
+        return by_level(
             [
                 [
-                    SortedDraws(draws).quantile(weights, level, unplayed[run])
+                    SortedDraws(draws).quantiles(weights, levels, unplayed[run])
                     for draws in self._rewards(run, row, stream)
                 ]
                 for run, row in enumerate(queries)

@@ -13,7 +13,7 @@ from bayesband.errors import ModelError
 from bayesband.inference.base import Engine
 from bayesband.inference.particles.cloud import Cloud, row_keys
 from bayesband.inference.particles.population import Population
-from bayesband.inference.quantiles import SortedDraws
+from bayesband.inference.quantiles import SortedDraws, by_level
 from bayesband.model import ARM, BanditModel
 from bayesband.model.graphs import value_ancestors
 from bayesband.randomness import Stream, branch, generator
@@ -92,15 +92,15 @@ class ParticleEngine(Engine):
         }
         return self.model.forward.rewards(parameters, queries.ravel()).reshape(*queries.shape, -1)
 
-    def quantile(self, queries: Rows, level: float, stream: Stream) -> Array:
+    def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         def sorted_draws(cloud: Cloud, row: Rows) -> Iterator[SortedDraws]:
             if self.model.contextual:
                 return map(SortedDraws, self.model.rewards_for_each(cloud.positions.parameters, row))
             return iter([cloud.positions.sorted_rewards])
 
-        return np.array(
+        return by_level(
             [
-                [draws.quantile(cloud.weights, level, unplayed) for draws in sorted_draws(cloud, row)]
+                [draws.quantiles(cloud.weights, levels, unplayed) for draws in sorted_draws(cloud, row)]
                 for cloud, row, unplayed in zip(self._clouds, queries, self._unplayed, strict=True)
             ]
         )

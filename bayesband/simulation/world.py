@@ -1,8 +1,8 @@
-"""The world that a study's policies play in: true parameters, contexts and outcomes."""
+"""A world that a PyMC model describes: true parameters, contexts and outcomes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -10,8 +10,11 @@ import pymc as pm
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.errors import CannotDrawError, DataError, ModelError, listing
 from bayesband.model import TIME, BanditModel
+from bayesband.simulation.workers import Chunk
 
-_POOL = 10_000
+type Regret = Literal["dynamic", "static", "own"]
+
+_POOL, _TEST_CONTEXTS = 10_000, 20
 
 
 @dataclass(frozen=True)
@@ -26,22 +29,43 @@ class Block:
     """Shape (run, step, arm, ...), by the learner's data name."""
 
 
-class Environment:
-    """`model` is what the policies believe; `truth` is what generates the outcomes."""
+class Seating(NamedTuple):
+    """What a world needs to know of the runs that are about to play in it."""
 
-    def __init__(self, model: BanditModel, truth: Any, contexts: Any, horizon: int, steps_per_time: int | None) -> None:
-        self.model = model
-        source = _true_model(model, truth)
-        timed = [m for m in (model, source) if m.schema.time]
+    chunk: Chunk
+    luck: np.random.Generator
+    sign: int
+    plays: int
+    score: Callable[[Rows], Array]
+    """The policy's scores for some queries."""
+
+
+class Clock:
+    """The time of each step. By default the steps share out the declared times that no model's rows have passed."""
+
+    def __init__(self, models: Sequence[BanditModel], horizon: int, steps_per_time: int | None) -> None:
+        timed = [model for model in models if model.schema.time]
         if steps_per_time and not timed:
             raise ValueError("steps_per_time needs a model with time.")
-        self._first_time = max((int(m.history[TIME].max(initial=0)) for m in timed), default=0)
+        self._first = max((int(m.history[TIME].max(initial=0)) for m in timed), default=0)
         declared = min((m.times or len(m.coords.get("time", ())) or horizon for m in timed), default=horizon)
-        # By default the steps share out the declared times that the model's own rows have not passed.
-        self._pace = (
-            (1, steps_per_time) if steps_per_time else (np.clip(declared - self._first_time, 1, horizon), horizon)
-        )
-        source = source.over_times(int(self._time_of(np.array(horizon - 1))) + 1)
+        self._pace = (1, steps_per_time) if steps_per_time else (np.clip(declared - self._first, 1, horizon), horizon)
+
+    def time_of(self, steps: Array) -> Array:
+        return self._first + steps * self._pace[0] // self._pace[1]
+
+
+class ModelWorld:
+    """`model` is what the policies believe; `truth` is what generates the outcomes."""
+
+    regret: Regret = "dynamic"
+    adaptive = False
+
+    def __init__(self, model: BanditModel, truth: Any, contexts: Any, horizon: int, steps_per_time: int | None) -> None:
+        self.model, self.horizon = model, horizon
+        source = _true_model(model, truth)
+        self._clock = Clock([model, source], horizon, steps_per_time)
+        source = source.over_times(int(self._clock.time_of(np.array(horizon - 1))) + 1)
         self.truth = source.fix(truth) if isinstance(truth, Mapping) else source
         self._names = _match_outcomes(model, self.truth)
         self._contexts = contexts
@@ -49,6 +73,13 @@ class Environment:
             self._pools = self._parse(self._default_contexts() if contexts is None else contexts)
             if not len(self._pools[0]):
                 raise DataError("contexts= has no rows.")
+
+    @property
+    def steady(self) -> bool:
+        return not self.truth.contextual
+
+    def open(self, seating: Seating) -> "_Session":
+        return _Session(self, seating.chunk, seating.luck)
 
     def block(self, truths: Parameters, runs: int, steps: Array, rng: np.random.Generator) -> Block:
         rows, true_rows = self.contexts(runs, steps, rng)
@@ -91,7 +122,7 @@ class Environment:
         both = [rows.reshape(shape) for rows in both]
         for model, rows in zip(models, both, strict=True):
             if model.schema.time:
-                rows[TIME] = self._time_of(steps)
+                rows[TIME] = self._clock.time_of(steps)
         return both
 
     def _generated(self, rng: np.random.Generator, count: int) -> list[Rows]:
@@ -99,9 +130,6 @@ class Environment:
         if len(both[0]) != count:
             raise DataError(f"contexts(rng, {count}) returned {len(both[0])} rows.")
         return both
-
-    def _time_of(self, steps: Array) -> Array:
-        return self._first_time + steps * self._pace[0] // self._pace[1]
 
     def _parse(self, contexts: Any) -> list[Rows]:
         parsed = []
@@ -123,6 +151,24 @@ class Environment:
         return [{}]
 
 
+@dataclass(frozen=True)
+class _Session:
+    world: ModelWorld
+    chunk: Chunk
+    luck: np.random.Generator
+
+    def block(self, steps: Array) -> Block:
+        return self.world.block(self.chunk.truths, self.chunk.runs, steps, self.luck)
+
+    def respond(self, block: Block, arms: Array) -> None:
+        """What is played changes nothing here."""
+
+    def test(self) -> Block:
+        """New contexts at the last step, on which to judge a recommendation."""
+        varied = self.world.truth.schema.contexts or self.world.model.schema.contexts
+        return self.block(np.full(_TEST_CONTEXTS if varied else 1, self.world.horizon - 1))
+
+
 def repeat(truths: Parameters, steps: int) -> Parameters:
     """Each run's values, once for each of its steps."""
     return truths if steps == 1 else {name: np.repeat(x.T, steps, axis=-1).T for name, x in truths.items()}
@@ -139,7 +185,9 @@ def _true_model(model: BanditModel, truth: Any) -> BanditModel:
         return model
     if not isinstance(truth, pm.Model):
         example = next(iter(model.declaration.parameters))
-        raise TypeError(f'truth must be a pm.Model, or values by name such as {{"{example}": ...}}.')
+        raise TypeError(
+            f'truth must be a pm.Model, one of bb.environments, or values by name such as {{"{example}": ...}}.'
+        )
     other = BanditModel(truth)
     if other.arms != model.arms:
         raise ModelError(f"The true model's arms must be {listing(model.arms)}, not {listing(other.arms)}.")

@@ -1,0 +1,80 @@
+"""Answers a policy's questions from an engine, with higher always better."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from bayesband.arrays import Array, Rows
+from bayesband.inference import Engine
+from bayesband.inference.tails import Scaled, Tails
+from bayesband.model.schema import for_each_arm
+from bayesband.policies.base import Experiment
+from bayesband.policies.problem import Problem
+from bayesband.randomness import Stream
+
+
+class EngineBeliefs:
+    """Implements `Beliefs`, for the decisions in `queries`."""
+
+    engine: Engine
+
+    def __init__(self, problem: Problem, stream: Stream) -> None:
+        self._problem, self._model, self._sign, self._stream = problem, problem.model, problem.sign, stream
+        self.rng, self.dice = stream.rng, problem.dice
+        self.step, self.rounds = len(problem.model.history) + 1, 0
+        self.queries: Rows = problem.model.schema.blank((problem.runs, 1))
+        self.available: Array = np.ones(problem.arms, bool)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        runs, decisions = self.queries.shape
+        return runs, decisions, len(self.available)
+
+    @contextmanager
+    def aside(self, stream: Stream) -> Iterator[None]:
+        """Answer from another stream for a while, so that a report changes no later decision."""
+        own, self._stream = self._stream, stream
+        try:
+            yield
+        finally:
+            self._stream = own
+
+    def draw(self) -> Array:
+        return self._signed(self.engine.draw(self.queries, self._stream))
+
+    def draws(self, count: int) -> Array:
+        draws = self.engine.draw(np.repeat(self.queries, count, axis=1), self._stream)
+        return self._signed(draws.reshape(*self.queries.shape, count, -1))
+
+    def quantile(self, level: float) -> Array:
+        levels = np.array([level if self._sign > 0 else 1 - level])
+        return self._signed(self.engine.quantiles(self._distinct(), levels, self._stream)[0])
+
+    def mean(self) -> Array:
+        return self._signed(self.engine.mean(self._distinct(), self._stream))
+
+    def tails(self) -> Tails:
+        tails = self.engine.tails(self._distinct(), self._stream)
+        return tails if self._sign > 0 else Scaled(tails, -1.0)
+
+    def experiment(self, count: int) -> Experiment:
+        queries = self._distinct()
+        # An engine that lengthens its model does so when it is asked about a later time.
+        self.engine.draw(queries, self._stream)
+        parameters, model = self.engine.sample_each(count, self._stream), self.engine.model.covering(queries)
+        expected, received = np.empty((2, *queries.shape, count, len(self.available)))
+        for decision in range(queries.shape[1]):
+            asked = np.repeat(queries[:, decision], count)
+            rows = for_each_arm(asked, np.arange(len(self.available)))
+            for field, outcomes in model.forward.outcomes(parameters, asked, self.rng).items():
+                rows[field] = outcomes
+            expected[:, decision] = model.forward.rewards(parameters, asked).reshape(len(queries), count, -1)
+            received[:, decision] = self._problem.payoff(rows).reshape(len(queries), count, -1)
+        return Experiment(parameters, expected, received)
+
+    def _distinct(self) -> Rows:
+        return self.queries if self._model.contextual else self.queries[:, :1]
+
+    def _signed(self, rewards: Array) -> Array:
+        return rewards if self._sign > 0 else -rewards

@@ -1,0 +1,95 @@
+"""Keeps a live bandit's agent, and the posterior behind its reports, in step with its ledger."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesband.agent import Agent, Strategy, impossible_history
+from bayesband.arrays import Array, Rows
+from bayesband.errors import DataError, ImpossibleRowError
+from bayesband.inference import Engine, choose_inference
+from bayesband.inference.support import Support
+from bayesband.ledger import Ledger
+from bayesband.model import BanditModel
+from bayesband.policies import Plays
+from bayesband.randomness import branch
+
+
+class Live:
+    """The rows are the truth: everything else can be rebuilt from them."""
+
+    _latest: Agent
+    _reporter: Engine | None
+    _unreported: list[Rows]
+
+    def __init__(
+        self, model: BanditModel, strategy: Strategy, requested: tuple[str, int | None], seed: np.random.SeedSequence
+    ) -> None:
+        self._strategy, self._requested, self._seed = strategy, requested, seed
+        self._start(model)
+        self._ledger = Ledger(model.schema, model.history)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_desk"}
+
+    @cached_property
+    def _agent(self) -> Agent:
+        """Only missing after an update was cut short."""
+        self._restart(self._model)
+        return self._agent
+
+    @cached_property
+    def _desk(self) -> Plays:
+        return self._agent.view(self._ledger.desk, self._ledger.desk_notes)
+
+    @property
+    def _engine(self) -> Engine:
+        """The posterior given every row. If the policy keeps none, it is brought up to date only for reports."""
+        if self._agent.is_faithful:
+            return self._agent.engine
+        engine, rows = self._reporter, self._unreported
+        self._reporter, self._unreported = None, []
+        if engine is None:
+            engine = self._inference.without_history().start(1, branch(self._seed, 1))
+            rows = [self._ledger.completed()[None]]
+        if sum(some.size for some in rows):
+            engine.update(np.concatenate(rows, axis=1))
+        self._reporter = engine
+        return engine
+
+    def _start(self, model: BanditModel, notes: Array | None = None) -> None:
+        inference = choose_inference(model, *self._requested)
+        seed, support = branch(self._seed, len(model.arms), len(model.history)), Support(inference)
+        agent = Agent(inference, self._strategy, 1, seed, notes=notes, supported=True)
+        if len(model.history) and not agent.is_faithful:
+            try:
+                support.check(model.history[None])
+            except ImpossibleRowError as error:
+                raise impossible_history(model, error) from None
+        if notes is not None:
+            agent.resume(self._latest)
+        self._agent = self._latest = agent
+        self._inference, self._model, self._schema, self.arms = inference, model, model.schema, model.arms
+        self._support, self._reporter, self._unreported = support, None, []
+
+    def _restart(self, model: BanditModel) -> None:
+        self._start(model.with_history(self._ledger.completed()), self._ledger.completed("notes"))
+        self._ledger.schema = self._schema
+
+    def _learn(self, plays: Plays) -> None:
+        """For at least one row. If it fails, nothing is learned."""
+        agent = self._agent
+        if not agent.is_faithful:
+            self._support.check(plays.rows)
+        if agent.must_prepare:
+            agent.prepare(plays)
+        try:
+            for memory in agent.memories:
+                memory.learn(plays)
+        except BaseException as error:
+            if not (agent.is_faithful and isinstance(error, DataError)):
+                del self._agent
+            raise
+        if self._reporter is not None:
+            self._unreported.append(plays.rows.copy())
