@@ -1,5 +1,6 @@
 """A policy at work in many runs. A live bandit is an agent with one run; a study's agents have many."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -13,7 +14,7 @@ from bayesband.errors import DataError, ImpossibleRowError, ModelError
 from bayesband.inference import Inference
 from bayesband.model import ARM, BanditModel
 from bayesband.picking import play_best, play_by_chance
-from bayesband.policies.base import Memory, Plays, Policy, check_policy, start
+from bayesband.policies.base import Learner, Plays, Policy, check_policy, start
 from bayesband.policies.problem import Problem
 from bayesband.randomness import Stream, branch, generator, new_dice
 from bayesband.stopping import Rule
@@ -33,6 +34,8 @@ class Strategy:
         check_policy(self.policy)
         if self.stop is not None and (isinstance(self.stop, type) or not isinstance(self.stop, Rule)):
             raise TypeError(f"stop must be a rule such as bb.stopping.Guarantee(), not {self.stop!r}.")
+        if self.stop and isinstance(self.costs, Costs) and self.costs.budget is None:
+            raise ValueError('A stopping rule knows nothing of costs. Take them from the model\'s "expected_reward".')
 
     def check(self, inference: Inference) -> None:
         """Refuse a model that the policy cannot play, without starting an engine."""
@@ -74,7 +77,7 @@ class Agent(EngineBeliefs):
         problem, model = Problem(inference, strategy.sign, runs, new_dice(branch(seed, 2))), inference.model
         super().__init__(problem, Stream(generator(branch(seed, 1))))
         self.player = player = start(strategy.policy, problem)
-        self.memories: list[Memory] = [player.memory]
+        self.memories: list[Learner] = [player.memory]
         self._watch_with(strategy.stop)
         self.purse = None if strategy.costs is None else Purse(strategy.costs, model, strategy.sign, runs)
         if self.purse and player.kind != "rewards":
@@ -109,27 +112,30 @@ class Agent(EngineBeliefs):
     def view(self, rows: Rows, notes: Array, weights: Array | None = None) -> Plays:
         """Views of rows and their notes, for `choose` to fill in and for memories to learn from."""
         rewards = np.empty(rows.shape) if self._reward_field is None else rows[self._reward_field]
-        return Plays(rows, rows[ARM], rewards, notes["step"], notes["chance"], weights)
+        sizes = rows[self._rewards_of.exposure] if self._rewards_of and self._rewards_of.exposure else None
+        return Plays(rows, rows[ARM], rewards, notes["step"], notes["chance"], weights, sizes)
 
     def choose(self, plays: Plays, available: Array | None = None, count: int = 1) -> None:
         """Fill in each row's arm, given its contexts. Each `count` rows of a run are a round of distinct arms."""
-        queries, arms = plays.rows, plays.arms
-        rounds = arms.shape[1]
-        if rounds != 1:
-            rounds, most = rounds // count, self._rounds_at_once * count
-            if not 0 < rounds <= self._rounds_at_once:
-                for first in range(0, rounds * count, most):
-                    self.choose(plays.among(slice(first, first + most)), available, count)
-                return
-            if count > 1 and self.player.sees_all:
-                raise ValueError("A policy that sees every arm's outcome plays one arm in each round.")
-            queries = queries[:, ::count]
-        scores = self.score(queries, available)
-        arm = self._pick(self.dice, scores, self.available, arms, plays.steps, plays.chances, self.step, count)
+        if (size := plays.arms.shape[1]) == 1:
+            self._play(plays, plays.rows, available, 0, 1)
+        elif count > 1 and self.player.sees_all:
+            raise ValueError("A policy that sees every arm's outcome plays one arm in each round.")
+        else:
+            most = self._rounds_at_once * count
+            with self.purse.undoing() if self.purse else nullcontext():
+                for first in range(0, size, most):
+                    some = plays.among(slice(first, first + most))
+                    self._play(some, some.rows[:, ::count], available, first // count, count)
+        self.step += size // count
+        self.rounds += size // count
+
+    def _play(self, plays: Plays, queries: Rows, available: Array | None, offset: int, count: int) -> None:
+        """Part of a batch, from its round `offset` on. All of a batch is scored as of its first step."""
+        scores, step = self.score(queries, available), self.step + offset
+        arm = self._pick(self.dice, scores, self.available, plays.arms, plays.steps, plays.chances, step, count)
         if arm >= 0:
             raise DataError(f"The expected reward of arm {self._model.arms[arm]!r} is undefined (NaN) in this context.")
-        self.step += rounds
-        self.rounds += rounds
 
     def score(self, queries: Rows, available: Array | None = None) -> Array:
         """Shape (run, decision or 1, arm)."""
@@ -154,34 +160,35 @@ class Agent(EngineBeliefs):
 
     def verdict(self) -> tuple[Array, Array]:
         """Whether each run's stopping rule is met, and scores of shape (run, 1, arm) for its winner."""
-        if self._watch is None:
+        if self.watch is None:
             raise ValueError("There is no rule for when to stop. Pass one, such as stop=bb.stopping.Guarantee().")
         self.queries = self._model.schema.blank((self._problem.runs, 1))
-        stop, scores = self._watch.verdict(self)
+        stop, scores = self.watch.verdict(self)
         return stop, self.expect(self.queries) if scores is None else scores
 
     def _watch_with(self, rule: Rule | None) -> None:
         problem, shared = self._problem, self._problem.has_posterior
         if rule is not None:
             problem.require_steady(rule)
-        self._watch = None if rule is None else rule.start(problem)
-        if self._watch is None or self._watch.memory is None:
+        self.watch = None if rule is None else rule.start(problem)
+        if self.watch is None:
             return
-        if not problem.has_posterior or self._watch.memory is not problem.posterior:
-            self.memories.append(self._watch.memory)
+        if not problem.has_posterior or self.watch.memory is not problem.posterior:
+            self.memories.append(self.watch.memory)
         elif not shared:
             # The engine goes first, since it may refuse the rows.
             self.memories.insert(0, problem.posterior)
 
     def _pay(self, *arguments: Any) -> int:
-        return cast(Purse, self.purse).play(self.rounds, *arguments)
+        return cast(Purse, self.purse).play(self.rounds + arguments[-2] - self.step, *arguments)
 
     def _recall(self, rows: Rows, notes: Array) -> None:
         """Learn the model's own rows, which a faithful engine already has."""
         lacking = [m for m in self.memories if not (self.is_faithful and m is self._problem.posterior)]
-        if len(rows) and lacking:
-            order = np.argsort(notes["step"], kind="stable")
-            plays = self.view(*(np.repeat(part[None, order], self._problem.runs, axis=0) for part in (rows, notes)))
+        order, most = np.argsort(notes["step"], kind="stable"), max(1, 2**17 // self._problem.runs)
+        for first in range(0, len(rows) if lacking else 0, most):
+            some = order[None, first : first + most]
+            plays = self.view(*(np.repeat(part[some], self._problem.runs, axis=0) for part in (rows, notes)))
             self.prepare(plays)
             for memory in lacking:
                 memory.learn(plays)

@@ -1,6 +1,7 @@
 """The live bandit: checks what users pass, keeps their decisions, and reports the posterior."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -117,7 +118,10 @@ class Bandit(Live):
         return [decision for decision in self._choose(np.repeat(query, count), awaited, mask, count) if decision]
 
     def choose_batch(self, contexts: Any, *, time: Any = None, available: Iterable[Any] | None = None) -> list[Any]:
-        """Make independent decisions from the current posterior: a number of them, or one for each table row."""
+        """Make independent decisions from the current posterior: a number of them, or one for each table row.
+
+        A round that the bandit's costs leave unplayed is None.
+        """
         ledger = self._ledger
         if np.isscalar(contexts):
             check_count("The number of decisions", contexts, least=0, most=10**8)
@@ -166,8 +170,10 @@ class Bandit(Live):
                 rows[name][0, arm] = value
         if awaited is None:
             if not np.array_equal(np.sort(ledger.round_of(key), order=ARM), rows[0]):
-                raise DataError(f"Decision {key} already has other outcomes.")
+                raise DataError(f"Decision {key} already has other outcomes, or only its own.")
             return
+        if ledger.shares_its_round(key):
+            raise DataError(f"Decision {key} was played with others. Give each of them its own outcome with update.")
         notes = np.repeat(note, len(self.arms), axis=1)
         notes["chance"] = 1
         try:
@@ -199,16 +205,26 @@ class Bandit(Live):
         self._ledger.extend(parsed, notes)
         self._agent.step += len(parsed)
 
-    def add_arm(self, label: Any, constants: Mapping[str, Any] | None = None, *, model: pm.Model | None = None) -> None:
+    def add_arm(
+        self,
+        label: Any,
+        constants: Mapping[str, Any] | None = None,
+        *,
+        model: pm.Model | None = None,
+        cost: float | None = None,
+    ) -> None:
         """Add an arm, keeping all rows and pending decisions.
 
         `constants` gives its entry of each `pm.Data` with the dim "arm". If the model has other numbers for each
-        arm, pass a whole `model` whose arms end with the new one.
+        arm, pass a whole `model` whose arms end with the new one. `cost` is its entry of the bandit's costs.
         """
         larger = self._model.with_arm(label, constants or {}) if model is None else BanditModel(model)
         if larger.arms != (*self.arms, label) or larger.schema.dtype != self._schema.dtype:
             raise ModelError(f"The new model must have the same data, and the arms {listing((*self.arms, label))}.")
-        self._restart(larger)
+        costs = self._strategy.costs
+        if cost is not None and costs is None:
+            raise DataError("This bandit has no costs. Leave cost= out.")
+        self._restart(larger, replace(self._strategy, costs=costs and costs.with_arm(larger.arms, cost)))
 
     def winner(self) -> Any:
         """The arm that the stopping rule picks, or None while the rule is not met."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from bayesband.arrays import Array, Rows
 from bayesband.inference import Engine
 from bayesband.inference.tails import Scaled, Tails
 from bayesband.model.schema import for_each_arm
+from bayesband.model.signals import Signals
 from bayesband.policies.base import Experiment
 from bayesband.policies.problem import Problem
 from bayesband.randomness import Stream
@@ -59,19 +61,33 @@ class EngineBeliefs:
         return tails if self._sign > 0 else Scaled(tails, -1.0)
 
     def experiment(self, count: int) -> Experiment:
-        queries = self._distinct()
+        queries, arms, each = self._distinct(), np.arange(len(self.available)), self._signals.each
         # An engine that lengthens its model does so when it is asked about a later time.
         self.engine.draw(queries, self._stream)
         parameters, model = self.engine.sample_each(count, self._stream), self.engine.model.covering(queries)
-        expected, received = np.empty((2, *queries.shape, count, len(self.available)))
+        if model.times != self._model.times:
+            each = Signals(model).each
+        shape = len(queries), count, len(arms)
+        rewards, (means, shown) = [], np.empty((2, *queries.shape, len(arms), count, len(each)))
         for decision in range(queries.shape[1]):
             asked = np.repeat(queries[:, decision], count)
-            rows = for_each_arm(asked, np.arange(len(self.available)))
+            rewards.append(model.forward.rewards(parameters, model.schema.per_unit(asked)).reshape(shape))
+            rows = for_each_arm(asked, arms)
             for field, outcomes in model.forward.outcomes(parameters, asked, self.rng).items():
                 rows[field] = outcomes
-            expected[:, decision] = model.forward.rewards(parameters, asked).reshape(len(queries), count, -1)
-            received[:, decision] = self._problem.payoff(rows).reshape(len(queries), count, -1)
-        return Experiment(parameters, expected, received)
+            for i, signal in enumerate(each):
+                drawn = signal.of(rows)
+                mean = signal.mean.rewards(parameters, asked) if signal.mean else drawn
+                means[:, decision, :, :, i], shown[:, decision, :, :, i] = (x.reshape(shape).mT for x in (mean, drawn))
+        noise, means = shown - means, means - means.mean(3, keepdims=True)
+        # Half an event keeps a rare outcome that was never drawn from seeming free of noise.
+        rare = np.diag([0.5 * model.schema.columns[signal.field].whole for signal in each])
+        precision = np.linalg.pinv((means.mT @ means + noise.mT @ noise + rare) / count, hermitian=True)
+        return Experiment(parameters, np.stack(rewards, axis=1), means, precision)
+
+    @cached_property
+    def _signals(self) -> Signals:
+        return Signals(self._model)
 
     def _distinct(self) -> Rows:
         return self.queries if self._model.contextual else self.queries[:, :1]

@@ -1,14 +1,15 @@
 """What plays cost, and how that changes which arm is played, if any."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numba import njit
 
 from bayesband.arrays import Array
-from bayesband.errors import check_horizon, check_number
+from bayesband.errors import DataError, check_horizon, check_number
 from bayesband.model import BanditModel
 from bayesband.picking import play_best
 from bayesband.policies.base import Settings
@@ -45,6 +46,20 @@ class Costs(Settings):
         check_horizon(self.horizon, optional=True)
         if self.budget is not None:
             check_number("budget", self.budget, 0)
+
+    def with_arm(self, arms: Sequence[Any], cost: float | None) -> Self:
+        """For `arms`, of which the last is new."""
+        own: Any = self.per_play
+        if cost is None and not np.isscalar(own):
+            raise DataError("Each arm has its own cost, so add_arm needs cost= for the new one.")
+        if cost is None:
+            return self
+        earlier = (
+            dict(own)
+            if hasattr(own, "keys")
+            else dict(zip(arms, np.broadcast_to(own, len(arms) - 1).tolist(), strict=False))
+        )
+        return replace(self, per_play=earlier | {arms[-1]: cost})
 
 
 class Purse:
@@ -87,6 +102,16 @@ class Purse:
                 arms[gains[np.arange(len(arms))[:, None], decisions, arms] < 0] = PASS
             self.spent += np.where(arms == PASS, 0, self.prices[arms]).sum(1)
         return undefined
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Nothing is spent if the work inside fails."""
+        before = self.spent.copy()
+        try:
+            yield
+        except BaseException:
+            self.spent = before
+            raise
 
     def gains(self, rewards: Array) -> Array:
         return rewards - self.prices if self.costs.budget is None else rewards

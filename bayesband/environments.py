@@ -32,6 +32,8 @@ class Switching(Environment):
         self._rows = _by_arm("phases", self.phases, self.arms)
         count = len(self._rows)
         self._steps = _steps(self.at, np.arange(1, count) * self.horizon / count)
+        if (self._steps >= self.horizon).any():
+            raise ValueError(f"A switch at step {self._steps[-1]:g} would come after the horizon of {self.horizon}.")
 
     def means(self, step: int) -> ArrayLike:
         return self._rows[self._steps.searchsorted(step, side="right")]

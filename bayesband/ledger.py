@@ -96,6 +96,12 @@ class Ledger:
         """The rows that have their outcome, or their "notes"."""
         return np.delete(self._field(field), list(self.pending))
 
+    def shares_its_round(self, key: int) -> bool:
+        """For a decision. Those of one round are filed side by side."""
+        beside = self._bytes[max(key - 1, 0) * self._width : min(key + 2, self.size) * self._width]
+        steps = np.frombuffer(beside, self._dtype)["notes"]["step"]
+        return bool((steps == steps[min(key, 1)]).sum() > 1)
+
     def round_of(self, key: int) -> Rows:
         """The rows that share a step with this one."""
         steps = self._field("notes")["step"]

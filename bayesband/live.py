@@ -20,14 +20,15 @@ class Live:
     """The rows are the truth: everything else can be rebuilt from them."""
 
     _latest: Agent
+    _strategy: Strategy
     _reporter: Engine | None
     _unreported: list[Rows]
 
     def __init__(
         self, model: BanditModel, strategy: Strategy, requested: tuple[str, int | None], seed: np.random.SeedSequence
     ) -> None:
-        self._strategy, self._requested, self._seed = strategy, requested, seed
-        self._start(model)
+        self._requested, self._seed = requested, seed
+        self._start(model, strategy)
         self._ledger = Ledger(model.schema, model.history)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -36,7 +37,7 @@ class Live:
     @cached_property
     def _agent(self) -> Agent:
         """Only missing after an update was cut short."""
-        self._restart(self._model)
+        self._restart(self._model, self._strategy)
         return self._agent
 
     @cached_property
@@ -58,10 +59,10 @@ class Live:
         self._reporter = engine
         return engine
 
-    def _start(self, model: BanditModel, notes: Array | None = None) -> None:
+    def _start(self, model: BanditModel, strategy: Strategy, notes: Array | None = None) -> None:
         inference = choose_inference(model, *self._requested)
         seed, support = branch(self._seed, len(model.arms), len(model.history)), Support(inference)
-        agent = Agent(inference, self._strategy, 1, seed, notes=notes, supported=True)
+        agent = Agent(inference, strategy, 1, seed, notes=notes, supported=True)
         if len(model.history) and not agent.is_faithful:
             try:
                 support.check(model.history[None])
@@ -70,11 +71,12 @@ class Live:
         if notes is not None:
             agent.resume(self._latest)
         self._agent = self._latest = agent
+        vars(self).pop("_desk", None)
         self._inference, self._model, self._schema, self.arms = inference, model, model.schema, model.arms
-        self._support, self._reporter, self._unreported = support, None, []
+        self._strategy, self._support, self._reporter, self._unreported = strategy, support, None, []
 
-    def _restart(self, model: BanditModel) -> None:
-        self._start(model.with_history(self._ledger.completed()), self._ledger.completed("notes"))
+    def _restart(self, model: BanditModel, strategy: Strategy) -> None:
+        self._start(model.with_history(self._ledger.completed()), strategy, self._ledger.completed("notes"))
         self._ledger.schema = self._schema
 
     def _learn(self, plays: Plays) -> None:
@@ -84,11 +86,13 @@ class Live:
             self._support.check(plays.rows)
         if agent.must_prepare:
             agent.prepare(plays)
+        memory = None
         try:
             for memory in agent.memories:
                 memory.learn(plays)
         except BaseException as error:
-            if not (agent.is_faithful and isinstance(error, DataError)):
+            # An engine refuses rows whole, and it is the first memory.
+            if not (isinstance(error, DataError) and agent.is_faithful and memory is agent.memories[0]):
                 del self._agent
             raise
         if self._reporter is not None:

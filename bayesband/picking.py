@@ -47,7 +47,7 @@ def play_by_chance(
                     if np.isnan(score):
                         return arm
                     full, rest = (full + 1, rest) if scale * score >= 1 else (full, rest + score)
-            if full in (capped, plays):
+            if full <= capped or full >= plays:
                 break
             scale, capped = (plays - full) / rest, full
         # Rounding could leave the chances' sum just short of the last mark.

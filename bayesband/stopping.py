@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesband.arrays import Array
 from bayesband.errors import check_count, check_number, check_probability
-from bayesband.policies.base import Beliefs, Memory, Settings
+from bayesband.policies.base import Beliefs, Learner, Plays, Settings
 from bayesband.policies.problem import LightTailed, Problem
 from bayesband.policies.tally import Tally
 
@@ -21,7 +21,9 @@ class Watch(NamedTuple):
 
     verdict: Callable[[Beliefs], tuple[Array, Array | None]]
     """Whether each run should stop, and scores, shape (run, 1, arm), for its winner. None leaves that to the policy."""
-    memory: Memory | None = None
+    memory: Learner
+    costly: bool = False
+    """Whether a study should ask less often as its runs go on."""
 
 
 @runtime_checkable
@@ -73,7 +75,7 @@ class ExpectedLoss(Settings):
         check_count("draws", self.draws, least=100, most=10**6)
 
     def start(self, problem: Problem) -> Watch:
-        return Watch(self._verdict, problem.posterior)
+        return Watch(self._verdict, problem.posterior, costly=True)
 
     def _verdict(self, beliefs: Beliefs) -> tuple[Array, Array]:
         """Two standard errors are added, so that asking often does not stop on lucky draws."""
@@ -88,17 +90,26 @@ class ExpectedLoss(Settings):
 
 @dataclass(frozen=True, repr=False)
 class Budget(Settings):
-    """Stops after this many `rounds`, with the policy's best estimate."""
+    """Stops once this many `outcomes` are known, observed rows included, with the policy's best estimate."""
 
-    rounds: int
+    outcomes: int
     epsilon: float = 0.0
 
     def __post_init__(self) -> None:
-        check_count("rounds", self.rounds, most=10**9)
+        check_count("outcomes", self.outcomes, most=10**9)
         check_number("epsilon", self.epsilon, 0)
 
     def start(self, problem: Problem) -> Watch:
-        return Watch(self._verdict)
+        counter = _Counter(problem.runs)
+        return Watch(partial(self._verdict, counter), counter)
 
-    def _verdict(self, beliefs: Beliefs) -> tuple[Array, None]:
-        return np.full(beliefs.shape[0], beliefs.rounds >= self.rounds), None
+    def _verdict(self, counter: "_Counter", beliefs: Beliefs) -> tuple[Array, None]:
+        return counter.counts >= self.outcomes, None
+
+
+class _Counter:
+    def __init__(self, runs: int) -> None:
+        self.counts = np.zeros(runs)
+
+    def learn(self, plays: Plays) -> None:
+        self.counts += plays.arms.shape[1] if plays.weights is None else plays.weights.sum(1)

@@ -102,7 +102,8 @@ def test_a_constant_random_delay_is_a_fixed_one():
     options = {"horizon": 80, "runs": 30, "plays": 2, "batch": 3}
     policies = [bb.UCB1(), bb.Exp3(), bb.Discounted(bb.BayesUCB(), 0.9)]
     fixed, drawn = (
-        simulate(bb.presets.bernoulli(4), policies, delay=d, **options) for d in (5, lambda rng, size: np.full(size, 5))
+        simulate(bb.presets.bernoulli(4), policies, delay=d, **options)
+        for d in (41, lambda rng, size: np.full(size, 41))
     )
     np.testing.assert_allclose(fixed.regret, drawn.regret)
 
@@ -143,6 +144,7 @@ def test_lower_bounds():
         bb.presets.normal(2, noise=2), bb.UCB1(), truth={"mean": [0, 1]}, horizon=1000, runs=2, direction="minimize"
     )
     assert normal.lower_bounds[0, -1] == pytest.approx(8 * np.log(1000))
+    assert simulate(bb.presets.normal(2), First(), truth=Hard(noise=5), horizon=4, runs=2).lower_bounds is None
     with pytest.raises(ValueError, match="whose means do not change"):
         simulate(bb.presets.bernoulli(2), First(), truth=Switching([[0, 1], [1, 0]]), horizon=4, runs=2).plot(
             bounds=True
@@ -154,6 +156,7 @@ def test_lower_bounds():
     [
         ({"truth": Switching([[0.1, 0.2, 0.3]])}, "rows of 2 finite numbers"),
         ({"truth": Switching([[0.1, 0.2], [0.3, 0.1]], at=[5, 9])}, "at must be 1 increasing"),
+        ({"truth": Switching([[0.1, 0.2], [0.3, 0.1]], at=[20])}, "after the horizon"),
         ({"truth": Switching([[0.1, 1.2]])}, "cannot have the mean 1.2"),
         ({"truth": Switching([[0.1, 0.2]], noise=1)}, "noise= gives Normal outcomes"),
         ({"truth": Table([[0, 1]] * 5)}, "5 rows, too few"),

@@ -29,9 +29,18 @@ class Schema:
         self.required = [c for c in self.contexts if c.field in decisive and not c.exposure]
         """The contexts without which no arm can be chosen. The others may wait for the outcome."""
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether the arms' rewards for one unit of exposure are the same in every row."""
+        return not self.required and not self.time
+
     def blank(self, shape: int | tuple[int, ...]) -> Rows:
         """Rows with nothing filled in, but for one unit of each exposure."""
-        rows = np.zeros(shape, self.dtype)
+        return self.per_unit(np.zeros(shape, self.dtype))
+
+    def per_unit(self, rows: Rows) -> Rows:
+        """A copy with one unit of each exposure."""
+        rows = rows.copy()
         for column in self.contexts:
             if column.exposure:
                 rows[column.field] = 1

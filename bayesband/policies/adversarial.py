@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -18,7 +19,7 @@ from bayesband.policies.problem import Bounded, Problem, Scale
 from bayesband.policies.tally import COUNT, ESTIMATE, SUM, Tally, total_count
 from bayesband.randomness import roll
 
-type Expert = ArrayLike | Callable[[Mapping[str, Array]], ArrayLike]
+type Expert = ArrayLike | Mapping[Any, float] | Callable[[Mapping[str, Array]], ArrayLike]
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +40,7 @@ class Hedge(Bounded):
             check_number("rate", self.rate, 0)
 
     def start(self, problem: Problem) -> Player:
-        tally = Tally(problem, problem.scale(self))
+        tally = Tally(problem, problem.scale(self), pools=False)
         return Player(partial(self._chances, tally), tally, "chances", sees_all=True)
 
     def _chances(self, tally: Tally, beliefs: Beliefs) -> Array:
@@ -70,7 +71,7 @@ class Exp3(_Exploring):
         self._check(self.gamma, self.horizon)
 
     def start(self, problem: Problem) -> Player:
-        tally = Tally(problem, problem.scale(self))
+        tally = Tally(problem, problem.scale(self), pools=False)
         return Player(partial(_exp3_chances, tally, float(self.gamma or 0), self.horizon or 0), tally, "chances")
 
 
@@ -105,8 +106,8 @@ class Exp3R(_Exploring):
 
 class _Resetting(Tally):
     def __init__(self, problem: Problem, scale: Scale, gamma: float, plays: float, gap: float) -> None:
-        super().__init__(problem, scale)
-        self._uniform, self._dice = Tally(problem, scale), problem.dice
+        super().__init__(problem, scale, pools=False)
+        self._uniform, self._dice = Tally(problem, scale, pools=False), problem.dice
         self._floor, self._plays, self._gap = gamma / problem.arms, plays, gap
 
     def learn(self, plays: Plays) -> None:
@@ -114,14 +115,18 @@ class _Resetting(Tally):
         self._uniform.learn(plays.weighted(_were_uniform(plays.chances, self._floor, self._dice)))
         _reset_on_change(self.sums, self._uniform.sums, self._plays, self._gap)
 
+    def fade(self, factors: Array) -> None:
+        super().fade(factors)
+        self._uniform.sums[factors == 0] = 0
+
 
 @dataclass(frozen=True, repr=False)
 class Exp4(_Exploring):
     """EXP3 over experts, each of which advises a probability for every arm. It earns nearly what the best one would.
 
-    An expert is a fixed vector, or a function from a dict of contexts, each with a row for each decision, to an
-    array (decision, arm). Or `experts` names a context with dims (obs, expert, arm) that holds the advice. By default
-    `gamma` is sqrt(K log N / ((e - 1) T)) for N experts, with T as for `Exp3`.
+    An expert is fixed, in order or by label, or a function from a dict of contexts, each with a row for each decision,
+    to an array (decision, arm). Or `experts` names a context with dims (obs, expert, arm) that holds the advice. By
+    default `gamma` is sqrt(K log N / ((e - 1) T)) for N experts, with T as for `Exp3`.
     """
 
     experts: Sequence[Expert] | str
@@ -151,14 +156,16 @@ class _Panel(Tally):
     """Also holds each expert's estimated total reward."""
 
     def __init__(self, problem: Problem, scale: Scale, experts: Sequence[Expert] | str) -> None:
-        super().__init__(problem, scale)
+        super().__init__(problem, scale, pools=False)
         self._experts, self._contexts, self._arms = experts, problem.model.schema.contexts, problem.arms
-        count = len(experts)
+        count, schema = len(experts), problem.model.schema
         if isinstance(experts, str):
             shapes = {column.name: column.shape for column in self._contexts}
             if shapes.get(experts, ())[1:] != (problem.arms,):
                 raise ModelError(f'Exp4 needs a context "{experts}" with dims (obs, expert, arm). There is none.')
             count = shapes[experts][0]
+        else:
+            self._experts = [schema.parse_by_arm("An expert", e, 0) if isinstance(e, Mapping) else e for e in experts]
         self.gains = np.zeros((problem.runs, count))
 
     def learn(self, plays: Plays) -> None:

@@ -51,13 +51,20 @@ class Beliefs(Protocol):
 
 
 class Experiment(NamedTuple):
-    """Posterior draws, and what playing each arm would give under each. These rewards are never negated."""
+    """Posterior draws, and what playing each arm would show under each. Nothing here is negated."""
 
     parameters: Parameters
-    """With leading axes (run, draw)."""
-    expected: Array
-    """Shape (run, decision, draw, arm)."""
-    received: Array
+    """With a leading axis of the runs' draws, one run after another."""
+    rewards: Array
+    """Expected rewards for one unit of exposure, shape (run, decision, draw, arm)."""
+    signals: Array
+    """The means of the outcomes' numbers, centred, shape (run, decision, arm, draw, signal)."""
+    precision: Array
+    """The inverse of those numbers' predictive covariance, shape (run, decision, arm, signal, signal)."""
+
+    def explained(self, covariances: Array) -> Array:
+        """The variance that the best linear use of one outcome removes, given covariances with the signals."""
+        return np.vecdot(covariances @ self.precision, covariances).sum(-1)
 
 
 class Plays(NamedTuple):
@@ -73,18 +80,22 @@ class Plays(NamedTuple):
     """The probability that each arm had, if the policy states probabilities."""
     weights: Array | None
     """How much each counts, from 0 to 1. None stands for ones."""
+    sizes: Array | None
+    """Each row's exposure, if the model has one. Rewards are for one unit of it."""
 
     def among(self, positions: Array | slice) -> "Plays":
-        return Plays(*(part if part is None else part[:, positions] for part in self))  # type: ignore[arg-type]
+        return Plays._make(None if part is None else part[:, positions] for part in self)
 
     def weighted(self, factors: Array) -> "Plays":
         return self._replace(weights=factors * (1.0 if self.weights is None else self.weights))
 
 
-class Memory(Protocol):
-    """What a policy has learned, in each run."""
-
+class Learner(Protocol):
     def learn(self, plays: Plays) -> None: ...
+
+
+class Memory(Learner, Protocol):
+    """What a policy has learned, in each run."""
 
     def fade(self, factors: Array) -> None:
         """Multiply the weight of everything learned in each run. Zero forgets it all."""

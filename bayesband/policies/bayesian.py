@@ -37,6 +37,11 @@ class BayesUCB(Settings):
         return beliefs.quantile(self.level or max(0.5, 1 - 1 / beliefs.step))
 
 
+def first_if_unbounded(scores: Array, tails: Tails) -> Array:
+    """An arm whose posterior has no finite mean, as some priors do, is played until it has."""
+    return np.where(np.isfinite(tails.mean()), scores, np.inf)
+
+
 @dataclass(frozen=True, repr=False)
 class _Improvement(Settings):
     margin: float = 0.0
@@ -50,11 +55,11 @@ class _Improvement(Settings):
     def _scores(self, beliefs: Beliefs) -> Array:
         tails = beliefs.tails()
         means = tails.mean()
-        best = np.where(beliefs.available, means, -np.inf).max(-1, keepdims=True)
+        best = np.where(beliefs.available & np.isfinite(means), means, -np.inf).max(-1, keepdims=True)
         with np.errstate(invalid="ignore"):
             scores = self._measure(tails, best + self.margin)
             # Where every measure has underflowed, the means decide.
-            return np.where(means == np.inf, np.inf, np.where(scores > 0, scores, means - best))
+            return first_if_unbounded(np.where(scores > 0, scores, means - best), tails)
 
     def _measure(self, tails: Tails, target: Array) -> Array:
         raise NotImplementedError

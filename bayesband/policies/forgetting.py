@@ -173,12 +173,13 @@ class _Window(_Forgetting):
 
     def _weigh(self, plays: Plays) -> Plays:
         plays = plays.weighted(plays.steps > self._now - self._steps)
-        self._kept.append(Plays(*map(np.copy, plays)))  # type: ignore[arg-type]
+        self._kept.append(plays.among(np.arange(plays.arms.shape[1])))
         return plays
 
     def _joined(self) -> Plays:
         # Naming the type spares NumPy a slow comparison of each row's fields.
-        return Plays(*(np.concatenate(parts, axis=1, dtype=parts[0].dtype) for parts in zip(*self._kept, strict=True)))
+        columns = zip(*self._kept, strict=True)
+        return Plays._make(None if c[0] is None else np.concatenate(c, axis=1, dtype=c[0].dtype) for c in columns)
 
 
 class _Detector(_Forgetting):
@@ -197,13 +198,18 @@ class _Detector(_Forgetting):
         _explore(explored, share, beliefs.dice)
         return explored
 
+    def fade(self, factors: Array) -> None:
+        super().fade(factors)
+        self._marks[factors == 0], self._counts[factors == 0] = 0, 0
+
     def _age(self, before: int) -> None:
         pass
 
     def _weigh(self, plays: Plays) -> Plays:
         rewards = (plays.rewards - self._scale.low) / self._scale.width
         kept, delta = np.ones(rewards.shape), self._settings.delta
-        if _detect(self._marks, self._counts, plays.arms, rewards, plays.weights, self._scale.bounded, delta, kept):
+        weights = plays.weights if plays.sizes is None else plays.weighted(plays.sizes).weights
+        if _detect(self._marks, self._counts, plays.arms, rewards, weights, self._scale.bounded, delta, kept):
             self._memory.fade(kept[:, 0])
             return plays.weighted(kept)
         return plays

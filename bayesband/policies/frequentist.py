@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numba import njit
 
 from bayesband.arrays import Array
 from bayesband.errors import check_count, check_horizon, check_number
 from bayesband.kernels import lean
 from bayesband.policies.base import Beliefs, Player, Settings
 from bayesband.policies.problem import Bounded, LightTailed, Problem
-from bayesband.policies.tally import COUNT, SQUARES, SUM, Tally, explore, total_count, upper_bound
-from bayesband.randomness import roll
+from bayesband.policies.tally import COUNT, SQUARES, SUM, Tally, Turns, explore, total_count, upper_bound
 
 _HOEFFDING, _TUNED, _KL = range(3)
 
@@ -36,12 +34,16 @@ class ExploreThenCommit(Settings):
     def start(self, problem: Problem) -> Player:
         share, tally = self.horizon / problem.arms, Tally(problem)
         plays = self.plays or max(1, min(int(share), math.ceil(share ** (2 / 3) * math.log(self.horizon) ** (1 / 3))))
-        return Player(partial(self._scores, tally, plays, np.full(tally.scores.shape, np.nan)), tally, "ranks")
+        kept = np.full(tally.scores.shape, np.nan)
+        return Player(partial(self._scores, tally, Turns(tally), plays, kept), tally, "ranks")
 
-    def _scores(self, tally: Tally, plays: int, kept: Array, beliefs: Beliefs) -> Array:
-        scores = np.empty(beliefs.shape)
-        _explore_then_commit(tally.sums, plays, kept, beliefs.dice, scores)
-        return scores
+    def _scores(self, tally: Tally, turns: Turns, plays: int, kept: Array, beliefs: Beliefs) -> Array:
+        """`kept` holds each arm's mean as it was when the arm had had its plays."""
+        lacking = tally.sums[..., COUNT] < plays
+        if not (exploring := lacking.any()) and not np.isnan(kept).any():
+            return kept
+        kept[:] = np.where(lacking[:, None], np.nan, np.where(np.isnan(kept), tally.means(), kept))
+        return turns.scores(beliefs, lacking, kept) if exploring else kept
 
 
 @dataclass(frozen=True, repr=False)
@@ -142,23 +144,3 @@ def _epsilon_greedy(sums: Array, epsilon: float, dice: Array, scores: Array) -> 
             scores[run, decision, arm] = sums[run, arm, SUM] / count if count > 1e-12 else np.inf
         step = total_count(sums, run) + 1
         explore(scores, run, decision, epsilon if epsilon >= 0 else np.cbrt(arms * np.log(step) / step), dice)
-
-
-@njit(cache=True, error_model="numpy")
-def _explore_then_commit(sums: Array, plays: int, kept: Array, dice: Array, scores: Array) -> None:
-    """`kept` holds each arm's mean as it was when all had their plays. A batch goes round the arms that lack some."""
-    runs, decisions, arms = scores.shape
-    counts = np.empty(arms)
-    for run in range(runs):
-        for arm in range(arms):
-            counts[arm] = sums[run, arm, COUNT] + roll(dice) / 2
-            if sums[run, arm, COUNT] < plays:
-                kept[run, 0, arm] = np.nan
-            elif np.isnan(kept[run, 0, arm]):
-                kept[run, 0, arm] = sums[run, arm, SUM] / sums[run, arm, COUNT]
-        for decision in range(decisions):
-            for arm in range(arms):
-                lacking = np.isnan(kept[run, 0, arm])
-                scores[run, decision, arm] = 1e300 / (1 + counts[arm]) if lacking else kept[run, 0, arm]
-            if decisions > 1:
-                counts[scores[run, decision].argmax()] += 1

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bayesband.arrays import Array
 from bayesband.errors import check_horizon, check_number
 from bayesband.policies.base import Beliefs, Player, Settings
+from bayesband.policies.bayesian import first_if_unbounded
 from bayesband.policies.calibration import HIGHEST_DISCOUNT, beta_index, exact_beta_index, normal_bonus
 from bayesband.policies.problem import Problem
 
@@ -40,21 +41,25 @@ class Gittins(Settings):
     def start(self, problem: Problem) -> Player:
         if problem.is_binary:
             return Player(partial(self._binary_scores, *problem.stakes(self)), problem.posterior)
-        noise = problem.learn_from_rewards().noise
+        noise = problem.payoff.noise if problem.rewards_are_outcomes else None
         draws = 3 * _NOISE_DRAWS if noise is None else 1
         return Player(partial(self._normal_scores, noise), problem.posterior, draws=draws)
 
     def _binary_scores(self, worse: Array, stake: Array, beliefs: Beliefs) -> Array:
         return worse + stake * beta_index(*matching_beta(beliefs, worse, stake), float(self.discount))
 
+    @np.errstate(all="ignore")
     def _normal_scores(self, noise: Array | None, beliefs: Beliefs) -> Array:
+        """A posterior is worth n plays if one more would remove 1 / (n + 1) of its variance."""
+        tails = beliefs.tails()
         if noise is None:
             experiment = beliefs.experiment(_NOISE_DRAWS)
-            noise = np.sqrt(((experiment.received - experiment.expected) ** 2).mean(2))
-        tails = beliefs.tails()
-        sd = tails.sd()
-        plays = (noise / sd.clip(1e-100, 1e100)).clip(1e-10, 1e10) ** 2
-        return tails.mean() + sd * normal_bonus(plays, self.discount)
+            rewards = experiment.rewards.mT[..., None, :]
+            plays = rewards.var(-1)[..., 0] / experiment.explained(rewards @ experiment.signals / _NOISE_DRAWS) - 1
+        else:
+            plays = (noise / tails.sd()) ** 2
+        bonus = normal_bonus(np.nan_to_num(plays, nan=1e9).clip(1e-3, 1e9), self.discount)
+        return first_if_unbounded(tails.mean() + tails.sd() * bonus, tails)
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +83,8 @@ class OptimisticGittins(Settings):
             weight = max(self.horizon - beliefs.rounds - 1, 0)
             if self.front_loaded:
                 weight *= 2.5 * (weight / self.horizon) ** 2
-        return beliefs.tails().expectile(1 + weight)
+        tails = beliefs.tails()
+        return first_if_unbounded(tails.expectile(1 + weight), tails)
 
 
 def matching_beta(beliefs: Beliefs, worse: Array, stake: Array) -> tuple[Array, Array]:

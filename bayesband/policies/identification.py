@@ -11,7 +11,7 @@ from bayesband.errors import check_probability
 from bayesband.kernels import lean
 from bayesband.policies.base import Beliefs, Player, Settings
 from bayesband.policies.problem import LightTailed, Problem
-from bayesband.policies.tally import COUNT, Tally
+from bayesband.policies.tally import Tally, Turns
 from bayesband.randomness import roll, shuffled
 
 _DRAWS = 48
@@ -48,12 +48,11 @@ class SuccessiveElimination(LightTailed):
 
     def start(self, problem: Problem) -> Player:
         tally = Tally(problem, problem.scale(self))
-        return Player(partial(self._scores, tally), tally, "ranks")
+        return Player(partial(self._scores, tally, Turns(tally)), tally, "ranks")
 
-    def _scores(self, tally: Tally, beliefs: Beliefs) -> Array:
-        scores = np.empty(beliefs.shape)
-        _in_turn(tally.sums, *tally.intervals(self.delta), beliefs.available, beliefs.dice, scores)
-        return scores
+    def _scores(self, tally: Tally, turns: Turns, beliefs: Beliefs) -> Array:
+        lower, upper = tally.intervals(self.delta)
+        return turns.scores(beliefs, upper >= lower[:, beliefs.available].max(1, keepdims=True), upper[:, None])
 
 
 @lean
@@ -82,17 +81,3 @@ def _top_two(draws: Array, available: Array, share: float, dice: Array) -> Array
                 lead = own[:, leader] - own[:, arm]
                 scores[run, decision, arm] = -lead.mean() / (lead.std() + 1e-100) if arm != leader else -np.inf
     return scores
-
-
-@njit(cache=True)
-def _in_turn(sums: Array, lower: Array, upper: Array, available: Array, dice: Array, scores: Array) -> None:
-    """The arm with the fewest plays goes next, counting those of this batch."""
-    arms, turns = np.flatnonzero(available), np.empty(len(available))
-    for run in range(len(sums)):
-        bar = lower[run, _winner(lower[run], arms)]
-        for arm in range(len(turns)):
-            turns[arm] = roll(dice) / 2 - sums[run, arm, COUNT] - 1e12 * (upper[run, arm] < bar)
-        for decision in range(scores.shape[1]):
-            for arm in range(len(turns)):
-                scores[run, decision, arm] = turns[arm]
-            turns[_winner(turns, arms)] -= 1

@@ -15,6 +15,9 @@ from bayesband.policies.base import Beliefs, Experiment, Player, Settings
 from bayesband.policies.problem import Problem
 from bayesband.randomness import shuffled
 
+_SIGNIFICANT = 4.0
+"""Standard errors within which a covariance from draws is taken to be zero."""
+
 type Quantity = str | Mapping[Any, float] | Callable[[dict[str, Array]], Array]
 
 
@@ -55,7 +58,6 @@ class MinimumVariance(Settings):
             raise TypeError(f"quantity must be a variable's name, weights by arm or a function, not {self.quantity!r}.")
 
     def start(self, problem: Problem) -> Player:
-        problem.learn_from_rewards()
         return Player(partial(self._reductions, problem.model), problem.posterior, "ranks", draws=4 * self.draws)
 
     def _reductions(self, model: BanditModel, beliefs: Beliefs) -> Array:
@@ -64,16 +66,19 @@ class MinimumVariance(Settings):
         That is all of it in Gaussian linear models and for a binary outcome, and otherwise a lower bound.
         """
         experiment = beliefs.experiment(self.draws)
-        values, expected = self._values(model, experiment), experiment.expected
-        covariances = (values - values.mean(2, keepdims=True)).mT @ expected / self.draws
-        variances = expected.var(2) + ((experiment.received - expected) ** 2).mean(2)
-        return (covariances**2).sum(2) / np.maximum(variances, 1e-300)
+        values, signals = self._values(model, experiment)[:, :, None], experiment.signals
+        values = values - values.mean(3, keepdims=True)
+        covariances = values.mT @ signals / self.draws
+        # Otherwise chance would favour a vague, irrelevant arm once the relevant ones are well known.
+        clear = covariances**2 > _SIGNIFICANT**2 * (values**2).mT @ signals**2 / self.draws**2
+        certain = experiment.explained(covariances * clear)
+        return np.where(certain.any(2, keepdims=True), certain, experiment.explained(covariances))
 
     def _values(self, model: BanditModel, experiment: Experiment) -> Array:
         """Shape (run, decision or 1, draw, entry)."""
         if isinstance(self.quantity, Mapping):
-            return experiment.expected @ model.schema.parse_by_arm("quantity", self.quantity, default=0)[:, None]
-        runs = len(experiment.expected)
+            return experiment.rewards @ model.schema.parse_by_arm("quantity", self.quantity, default=0)[:, None]
+        runs = len(experiment.rewards)
         variables = experiment.parameters | model.forward.deterministics(experiment.parameters)
         if callable(self.quantity):
             values = np.asarray(self.quantity(variables), float)

@@ -48,7 +48,8 @@ class _Regressions:
         self._stale = np.ones((problem.runs, problem.arms), bool)
 
     def learn(self, plays: Plays) -> None:
-        _add(self._products, self._stale, self._features(plays.rows), plays.arms, plays.rewards, plays.weights)
+        weights = plays.weights if plays.sizes is None else plays.weighted(plays.sizes).weights
+        _add(self._products, self._stale, self._features(plays.rows), plays.arms, plays.rewards, weights)
 
     def fade(self, factors: Array) -> None:
         self._products *= factors[:, None, None, None]

@@ -80,6 +80,7 @@ class _Transitions:
     def fade(self, factors: Array) -> None:
         if self._learns:
             self._counts *= factors.reshape(-1, 1, 1, 1, 1)
+            self._last_steps[factors == 0] = -1
 
     def means(self, beliefs: Beliefs) -> Array:
         return _look_up(self._rewards[None, :, 1], self._checked(beliefs.queries[STATE]))

@@ -70,9 +70,10 @@ class _Planner:
             if np.ptp(states, axis=0).any():
                 raise ModelError("BayesOptimal plans for one play in each round.")
             self._priors, self._first, counts = states[0], beliefs.rounds, 0 * states
-        rounds = self._horizon - self._first
-        _, best = _solve(tuple(self._priors), tuple(self._worse), tuple(self._stake), rounds)
-        masks = best[_positions(counts.astype(np.int64), _binomials(rounds, len(self._priors)))]
+            rounds = self._horizon - self._first
+            _, self._best = _solve(tuple(self._priors), tuple(self._worse), tuple(self._stake), rounds)
+            self._binomials = _binomials(rounds, len(self._priors))
+        masks = self._best[_positions(counts.astype(np.int64), self._binomials)]
         return np.where(masks[:, None, None] >> np.arange(means.shape[2]) & 1, np.inf, means)
 
 

@@ -11,6 +11,7 @@ from bayesband.arrays import Array
 from bayesband.errors import ModelError, check_number
 from bayesband.inference import Engine, Inference
 from bayesband.inference.forgetting import Forgetful, start_forgetful
+from bayesband.model.declaration import REWARD
 from bayesband.model.payoff import Payoff
 from bayesband.policies.base import Beliefs, Plays, Settings
 
@@ -139,6 +140,10 @@ class Problem:
         return Scale(low, high - low, True)
 
     @property
+    def rewards_are_outcomes(self) -> bool:
+        return REWARD not in self.model.declaration.deterministics
+
+    @property
     def is_binary(self) -> bool:
         """Whether outcomes are Bernoulli, with a fixed reward for each."""
         try:
@@ -157,5 +162,5 @@ class Problem:
         return worse, better - worse
 
     def require_steady(self, user: Any) -> None:
-        if self.model.contextual:
+        if not self.model.schema.is_steady:
             raise ModelError(f"{type(user).__name__} needs expected rewards that no context or time changes.")

@@ -15,17 +15,22 @@ _UNSCALED = Scale(0.0, 1.0, False)
 
 
 class Tally:
-    """Sums for each run and arm, of rewards that are mapped from `scale` to the unit interval."""
+    """Sums for each run and arm, of rewards that are mapped from `scale` to the unit interval.
 
-    def __init__(self, problem: Problem, scale: Scale = _UNSCALED) -> None:
+    If it `pools`, a row counts once for each unit of its exposure.
+    """
+
+    def __init__(self, problem: Problem, scale: Scale = _UNSCALED, pools: bool = True) -> None:
         problem.learn_from_rewards()
         self.low, self.width, self.bounded = scale
+        self._pools = pools
         self.sums = np.zeros((problem.runs, problem.arms, 4))
         self.scores = np.zeros((problem.runs, 1, problem.arms))
         """Room for a kernel's answer. Making a new array would take as long as the kernel."""
 
     def learn(self, plays: Plays) -> None:
-        _add(self.sums, plays.arms, plays.rewards, plays.chances, plays.weights, self.low, self.width)
+        _, arms, rewards, _, chances, weights, sizes = plays
+        _add(self.sums, arms, rewards, chances, weights, sizes if self._pools else None, self.low, self.width)
 
     def fade(self, factors: Array) -> None:
         self.sums *= factors[:, None, None]
@@ -46,17 +51,55 @@ class Tally:
         return self.low + self.width * lower, self.low + self.width * upper
 
 
+class Turns:
+    """Gives the next play to the waiting arm with the fewest, counting those of the batch so far."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally, self._step = tally, 0
+
+    def scores(self, beliefs: Beliefs, waiting: Array, otherwise: Array | float) -> Array:
+        """`waiting` is a mask of shape (run, arm). The other arms come after those, and score `otherwise`."""
+        if beliefs.step != self._step or beliefs.shape[1] == 1:
+            self._step, self._counts = (
+                beliefs.step,
+                self._tally.sums[..., COUNT] + beliefs.rng.random(waiting.shape) / 2,
+            )
+        scores = np.empty(beliefs.shape)
+        scores[:] = otherwise
+        _take_turns(self._counts, waiting & beliefs.available, scores)
+        return scores
+
+
+@lean
+def _take_turns(counts: Array, waiting: Array, scores: Array) -> None:
+    for run, decision in np.ndindex(scores.shape[:2]):
+        first = 0
+        for arm in range(scores.shape[2]):
+            if waiting[run, arm]:
+                scores[run, decision, arm] = 1e300 / (1 + counts[run, arm])
+                first = arm if scores[run, decision, arm] > scores[run, decision, first] else first
+        counts[run, first] += 1
+
+
 @lean
 def _add(
-    sums: Array, arms: Array, rewards: Array, chances: Array, weights: Array | None, low: float, width: float
+    sums: Array,
+    arms: Array,
+    rewards: Array,
+    chances: Array,
+    weights: Array | None,
+    sizes: Array | None,
+    low: float,
+    width: float,
 ) -> None:
     for run, play in np.ndindex(arms.shape):
-        weight = 1.0 if weights is None else weights[run, play]
+        weight = (1.0 if weights is None else weights[run, play]) * (1.0 if sizes is None else sizes[run, play])
         if weight > 0:
             arm, reward = arms[run, play], (rewards[run, play] - low) / width
             sums[run, arm, COUNT] += weight
             sums[run, arm, SUM] += weight * reward
-            sums[run, arm, SQUARES] += weight * reward**2
+            # The units behind an average may be as spread out as the bounds allow.
+            sums[run, arm, SQUARES] += weight * (reward**2 if sizes is None else reward)
             sums[run, arm, ESTIMATE] += weight * reward / chances[run, play]
 
 

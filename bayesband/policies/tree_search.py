@@ -86,7 +86,7 @@ def _follow_guide(
     """Its total reward from `counts`, which it changes. Past `steps` rounds, it keeps to one arm."""
     total, arm = 0.0, 0
     for other in range(len(indices)):
-        indices[other] = np.inf
+        indices[other] = _guide(prior, counts, other, left)
     for step in range(steps + 1):
         # Indices only fall with time, so a stale one needs renewing only when it leads.
         renewed = -1

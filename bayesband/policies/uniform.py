@@ -19,7 +19,7 @@ class Uniform(Settings):
 
     def start(self, problem: Problem) -> Player:
         scores = partial(self._scores, np.full((problem.runs, 1, problem.arms), np.inf))
-        if not problem.model.contextual:
+        if problem.model.schema.is_steady:
             with suppress(ModelError):
                 return Player(scores, Tally(problem))
         return Player(scores, problem.posterior)

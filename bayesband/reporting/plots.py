@@ -32,7 +32,7 @@ def plot_regret(regret: xr.DataArray, bounds: xr.DataArray | None = None, ax: Ax
     labels = list(regret.policy.values)
     if bounds is not None:
         for values, dashes in zip(bounds.values, ((6, 2), (1, 2)), strict=True):
-            lines += ax.plot(steps, np.insert(values, 0, 0), color="#666666", linewidth=1, dashes=dashes)
+            lines += ax.plot(steps, np.insert(values, 0, 0)[: len(steps)], color="#666666", linewidth=1, dashes=dashes)
         labels += [f"Lower bound: {name}" for name in bounds.bound.values]
     ax.set(xlim=(0, steps[-1]), ylim=(0 if regret.mean("run").min() >= 0 else None, None))
     outside = len(labels) > 6

@@ -17,6 +17,11 @@ from bayesband.model.payoff import Payoff
 from bayesband.model.schema import for_each_arm
 from bayesband.simulation.world import Block, Clock, Regret, Seating
 
+_MEANS_ALONE = (
+    'An environment gives mean outcomes, and those do not settle this model\'s "expected_reward". '
+    "Describe the world as a pm.Model instead."
+)
+
 
 class Environment(ABC):
     """Gives each arm's mean outcome at each step, for many runs at once. Only `means` is required.
@@ -74,7 +79,16 @@ class Casino:
             raise ValueError(f'An environment\'s regret is "dynamic", "static" or "own", not {environment.regret!r}.')
         if len(model.schema.outcomes) > 1 or model.schema.outcomes[0].shape:
             raise ModelError("An environment gives one number for each play, so the model needs a single outcome.")
-        self.model, self.environment, self.horizon, self.payoff = model, environment, horizon, Payoff(model)
+        try:
+            self.payoff = Payoff(model)
+        except ModelError:
+            raise ModelError(_MEANS_ALONE) from None
+        if not self.payoff.field and model.declaration.sole_outcome(basic.CategoricalRV):
+            raise ModelError(_MEANS_ALONE)
+        self.model, self.environment, self.horizon = model, environment, horizon
+        plain = environment.noise is None and type(environment).outcomes is Environment.outcomes
+        self.likelihood = model if plain else None
+        """The model that outcomes follow, if any."""
         self.clock = Clock([model], horizon, steps_per_time)
         self.regret: Regret = environment.regret
         self.adaptive = type(environment).respond is not Environment.respond
@@ -142,7 +156,7 @@ class _Session:
             return means
         each = for_each_arm(rows, np.arange(means.shape[2]))
         each[self._schema.outcomes[0].field] = means
-        return self._casino.payoff(each)
+        return self._casino.payoff(each) * (each[exposure] if (exposure := self._casino.payoff.exposure) else 1)
 
     def _draw(self, means: Array) -> Array:
         [likelihood] = self._casino.model.declaration.observed.values()
@@ -170,6 +184,6 @@ class _Session:
     def _argument(self, position: int) -> Array | None:
         """One of the likelihood's, for each arm, if that is all it depends on."""
         if position not in self._arguments:
-            values = self._casino.payoff.argument(position)
-            self._arguments[position] = values[0] if values is not None and (values == values[0]).all() else None
+            exposed = any(column.exposure for column in self._schema.contexts)
+            self._arguments[position] = None if exposed else self._casino.payoff.argument(position)
         return self._arguments[position]

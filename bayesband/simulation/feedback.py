@@ -13,6 +13,10 @@ from bayesband.model import ARM, BanditModel
 from bayesband.simulation.world import impossible_truth
 
 type Delays = Callable[[np.random.Generator, tuple[int, ...]], Array]
+type _Pool = tuple[Array, ...]
+"""For some rows: the round at which each is due, its run, itself and its notes."""
+
+_NEAR = 32
 
 
 class Feedback:
@@ -67,7 +71,10 @@ class ScatteredFeedback(Feedback):
     def __init__(self, agent: Agent, model: BanditModel, width: int, delays: Delays, rng: np.random.Generator) -> None:
         super().__init__(agent, model, width, 0)
         self._delays, self._rng, self._sent = delays, rng, 0
-        self._pool: list[tuple[Array, ...]] = []
+        self._near: list[_Pool] = []
+        self._far: list[_Pool] = []
+        self._sorted_until = 0.0
+        """Nothing far is due by this round, so that long delays are not looked through at every one."""
 
     def send(self, rows: Rows, notes: Array) -> None:
         shape = len(rows), rows.shape[1] // self._width
@@ -75,19 +82,27 @@ class ScatteredFeedback(Feedback):
         if delays.shape != shape or not (delays >= 0).all():
             raise ValueError("delay(rng, size) must return an array of that size, with no negative delay.")
         due = np.repeat(self._sent + np.arange(shape[1]) + 1 + delays, self._width, axis=1)
-        self._pool.append(tuple(part.ravel() for part in (due, np.indices(rows.shape)[0], rows, notes)))
+        self._near.append(tuple(part[due < np.inf] for part in (due, np.indices(rows.shape)[0], rows, notes)))
         self._sent, self._runs = self._sent + shape[1], len(rows)
 
     def deliver(self, step: float) -> None:
-        if not self._pool:
+        if not self._near:
             return
-        pool = [np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*self._pool, strict=True)]
-        arrived = (pool[0] <= step) & (pool[0] < np.inf)
-        self._pool = [tuple(part.compress(~arrived & (pool[0] < np.inf)) for part in pool)]
-        if arrived.any():
-            order = np.flatnonzero(arrived)[np.argsort(pool[1][arrived], kind="stable")]
-            runs = pool[1][order]
-            slots = np.arange(len(runs)) - runs.searchsorted(runs)
+        if step > self._sorted_until:
+            self._sorted_until = step + _NEAR
+            self._near, self._far = ([part] for part in _split(self._far + self._near, self._sorted_until))
+        (_, runs, rows, notes), waiting = _split(self._near, step)
+        self._near = [waiting]
+        if len(runs):
+            order = np.argsort(runs, kind="stable")
+            slots = np.arange(len(runs)) - runs[order].searchsorted(runs[order])
             places = np.full((self._runs, slots.max() + 1), -1)
-            places[runs, slots] = order
-            self._tell(pool[2].take(places), pool[3].take(places), places >= 0)
+            places[runs[order], slots] = order
+            self._tell(rows.take(places), notes.take(places), places >= 0)
+
+
+def _split(pools: list[_Pool], step: float) -> tuple[_Pool, _Pool]:
+    """What is due by that step, and the rest."""
+    pool = [np.concatenate(parts, dtype=parts[0].dtype) for parts in zip(*pools, strict=True)]
+    due = pool[0] <= step
+    return tuple(part.compress(due) for part in pool), tuple(part.compress(~due) for part in pool)

@@ -19,7 +19,7 @@ from bayesband.simulation.world import Block, ModelWorld, Seating
 
 _CELLS_IN_BLOCK = 2**17
 _CHECK_GROWTH = 40
-"""A stopping rule is asked each time the rounds have grown by one part in this many."""
+"""A costly stopping rule is asked each time the rounds have grown by one part in this many."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ def play(rules: Rules, strategy: Strategy, chunk: Chunk) -> Score:
         for start, stop in pairwise(sorted({0, *np.flatnonzero(steps % batch == 0).tolist(), len(steps)})):
             if (step := first + start) % batch == 0:
                 feedback.deliver(step)
-                if strategy.stop and step >= min(next_check, getattr(strategy.stop, "rounds", horizon)):
-                    next_check = step + 1 + step // _CHECK_GROWTH
+                if agent.watch and step >= next_check:
+                    next_check = step + 1 + agent.watch.costly * step // _CHECK_GROWTH
                     if score.stop(step, *agent.verdict()):
                         break
             some, noted = rows[:, start * plays : stop * plays], notes[:, start * plays : stop * plays]

@@ -48,11 +48,16 @@ class Score:
 
     def recommend(self, block: Block, means: Array, epsilon: float) -> None:
         rewards = self._totals / self._ends[:, None, None] if self._kind == "static" else self._sign * block.rewards
+        if self._purse:
+            means, rewards = self._purse.gains(means), rewards if self._kind == "static" else self._purse.gains(rewards)
         shares = best_share(np.where(np.isnan(self._winners), means, self._winners))
         gaps = rewards.max(-1, keepdims=True) - rewards
         self.simple_regret = (shares * gaps).sum(-1).mean(1)
         self.error = (shares * (gaps > epsilon * (1 + 1e-9))).sum(-1).mean(1)
         self.final_rewards = rewards[:, 0]
+        if self._kind == "own":
+            # The arm that gives most now need not be the best to play.
+            self.simple_regret[:] = self.error[:] = self.best_plays[:] = np.nan
 
     def _benchmark(self, gains: Array, steps: int) -> Array:
         """What there was to earn at each step, shape (run, step or 1)."""

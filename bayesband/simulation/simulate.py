@@ -105,6 +105,10 @@ def simulate(
         costs = replace(costs, horizon=costs.horizon or horizon)
     strategies = [Strategy(policy, sign, costs, stop) for policy in named.values()]
     checkpoints = np.unique(np.ceil(np.arange(1, _CHECKPOINTS + 1) * horizon / _CHECKPOINTS).astype(int))
+    if stop is not None:
+        if not world.steady:
+            raise ValueError("stop= looks for one best arm, so it needs a truth whose expected rewards do not change.")
+        checkpoints = np.unique(np.geomspace(1, horizon, _CHECKPOINTS).round().astype(int))
     rules = Rules(world, choose_inference(believed, inference, particles), checkpoints, delay, batch, plays)
     for strategy in strategies:
         strategy.check(rules.inference)
@@ -136,12 +140,17 @@ def _name_policies(policies: Any) -> dict[str, Policy]:
         policies = [ThompsonSampling(), BayesUCB()]
     if not isinstance(policies, Mapping):
         listed = policies if isinstance(policies, list | tuple) else [policies]
-        policies = {type(policy).__name__: policy for policy in listed}
+        policies = {_kind(policy): policy for policy in listed}
         if len(policies) < len(listed):
             raise ValueError('Two policies are of one kind. Name them: {"first": ..., "second": ...}.')
     if not policies:
         raise ValueError("Give at least one policy, such as bb.ThompsonSampling().")
     return dict(policies)
+
+
+def _kind(policy: Any) -> str:
+    """With that of any policy that it wraps."""
+    return type(policy).__name__ + (f" {_kind(policy.policy)}" if hasattr(policy, "policy") else "")
 
 
 def _estimate(rules: Rules, strategies: Iterable[Strategy], chunks: Sequence[Chunk]) -> float:

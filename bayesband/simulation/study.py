@@ -70,8 +70,9 @@ class Study:
         def summed(field: str) -> Array:
             return np.array([sum(getattr(s, field) for s in chunks) for chunks in scores.values()])
 
-        classic = rules.world.steady and rules.plays == 1 and not strategy.costs
-        floors = bounds.lower_bounds(model, joined("final_rewards")[0], strategy.sign, steps) if classic else None
+        floors, likelihood = None, rules.world.likelihood
+        if likelihood and rules.world.steady and rules.plays == 1 and not strategy.costs:
+            floors = bounds.lower_bounds(likelihood, joined("final_rewards")[0], strategy.sign, steps)
         return cls(
             regret=label(joined("regret"), "run", "step").rename("regret"),
             best_arm_share=label(joined("best_plays") / np.maximum(joined("plays"), 1), "run"),
@@ -106,6 +107,8 @@ class Study:
             measures |= {"plays": self.plays}
         columns: dict[str, pd.Series] = {}
         for name, values in measures.items():
+            if values.isnull().all():
+                continue
             table = values.to_pandas()
             columns |= {name: table.mean(axis=1), f"{name}_se": table.sem(axis=1)}
         return pd.DataFrame(columns)
@@ -119,7 +122,7 @@ class Study:
                 "The lower bounds are for Bernoulli arms, or Normal ones of known noise, whose means do not change, "
                 "with one play in each round and no costs."
             )
-        return plots.plot_regret(self.regret, self.lower_bounds if bounds else None, ax)
+        return plots.plot_regret(self.regret[..., : self._played], self.lower_bounds if bounds else None, ax)
 
     def plot_allocation(
         self, policy: str | None = None, *, by: Literal["rank", "arm"] = "rank", ax: "Axes | None" = None
@@ -130,13 +133,20 @@ class Study:
         if by not in ("rank", "arm"):
             raise ValueError(f'by must be "rank" or "arm", not {by!r}.')
         shares = self.allocation if by == "arm" else self.allocation_by_rank
-        return plots.plot_allocation(shares.sel(policy=self._policy(policy)), ax)
+        return plots.plot_allocation(shares.sel(policy=self._policy(policy))[: self._played], ax)
 
     def __repr__(self) -> str:
         heading = f"Study of {self.regret.sizes['run']:,} runs of {self.regret.step[-1].item():,} steps"
         heading += f"\nEngine: {self.engine}\nRegret: against {self.measure}"
         table = self.summary().rename(columns=lambda name: "se" if name.endswith("_se") else name)
         return f"{heading}\n\n{table.to_string(float_format='{:.4g}'.format, index_names=False)}"
+
+    @property
+    def _played(self) -> int:
+        """How many of the recorded steps it takes for every run to stop."""
+        if self.stopped is None:
+            return self.regret.sizes["step"]
+        return int(np.flatnonzero(self.allocation.sum(("policy", "arm"))).max(initial=0)) + 1
 
     def _policy(self, name: str | None) -> str:
         names: list[str] = self.regret.policy.values.tolist()

@@ -76,7 +76,11 @@ class ModelWorld:
 
     @property
     def steady(self) -> bool:
-        return not self.truth.contextual
+        return self.truth.schema.is_steady
+
+    @property
+    def likelihood(self) -> BanditModel:
+        return self.truth
 
     def open(self, seating: Seating) -> "_Session":
         return _Session(self, seating.chunk, seating.luck)
@@ -164,9 +168,12 @@ class _Session:
         """What is played changes nothing here."""
 
     def test(self) -> Block:
-        """New contexts at the last step, on which to judge a recommendation."""
+        """New contexts at the last step, for one unit of exposure, on which to judge a recommendation."""
         varied = self.world.truth.schema.contexts or self.world.model.schema.contexts
-        return self.block(np.full(_TEST_CONTEXTS if varied else 1, self.world.horizon - 1))
+        steps = np.full(_TEST_CONTEXTS if varied else 1, self.world.horizon - 1)
+        rows, true_rows = self.world.contexts(self.chunk.runs, steps, self.luck)
+        rewards = self.world.rewards(repeat(self.chunk.truths, len(steps)), self.world.truth.schema.per_unit(true_rows))
+        return Block(self.world.model.schema.per_unit(rows), rewards, {})
 
 
 def repeat(truths: Parameters, steps: int) -> Parameters:

@@ -103,11 +103,26 @@ def test_exp3r_recovers_after_a_switch():
     assert_close(shares[1], 1 - 0.1 * 2 / 3, 0.002)
 
 
-def test_change_detection_seldom_fires_without_a_change():
-    policies = {"plain": bb.UCB1(), "watched": bb.ChangeDetecting(bb.UCB1(), exploration=0)}
-    study = simulate(bb.presets.normal(3), policies, truth={"mean": [0, 0.5, 1]}, horizon=2000, runs=400)
-    last = study.regret.isel(step=-1)
-    assert (last[1] > last[0].max()).mean() < 0.05
+@pytest.mark.parametrize("preset", ["bernoulli", "normal"])
+def test_change_detection_seldom_fires_without_a_change(preset):
+    class Counting:
+        def start(self, problem):
+            self.tally = bb.policies.Tally(problem)
+            return bb.policies.Player(lambda beliefs: np.zeros(2), self.tally)
+
+    simulate(getattr(bb.presets, preset)(2), bb.ChangeDetecting(inner := Counting()), horizon=2000, runs=1000)
+    assert 0 < (inner.tally.sums[..., 0].sum(1) < 2000).mean() < 0.1
+
+
+def test_a_window_leaves_what_it_wraps_with_each_row_once():
+    chains = bb.Chains([0, 1], None, None)
+    bandit = bb.Bandit(bb.presets.markov(4, 2), bb.SlidingWindow(bb.Whittle(chains), 50), random_seed=1)
+    watched = bb.Bandit(bb.presets.bernoulli(4), bb.SlidingWindow(bb.ChangeDetecting(bb.UCB1()), 50), random_seed=1)
+    for _ in range(200):
+        bandit.update(bandit.choose({"state": [0, 1, 0, 1]}), 0)
+        watched.update(watched.choose(), 0)
+    assert bandit._agent.player.memory._memory._counts.sum() == 4 * 49
+    assert watched._agent.player.memory._memory._counts.sum() == 50
 
 
 def test_each_run_restarts_by_itself_under_any_engine():

@@ -176,3 +176,70 @@ def test_experiments_are_ranked_by_the_variance_that_they_remove(quantity):
     np.testing.assert_allclose(ranked.variance_reduction, [0.8, 0.5, 0.2, 0, 0, 0], atol=0.025)
     with pytest.raises(bb.DataError, match="no variable 'slop'"):
         bb.Bandit(model).rank_experiments("slop", {"x": [1]})
+
+
+def totals():
+    with start("AB") as (model, arm_idx, reward):
+        pm.Binomial("y", data("n", int), pm.Beta("p", 1, 1, dims="arm")[arm_idx], observed=reward, dims="obs")
+    return model
+
+
+@pytest.mark.parametrize("quantity", [{"A": 1}, lambda draws: draws["p"][:, 0]])
+def test_more_trials_remove_more_variance(quantity):
+    ranked = bb.Bandit(totals(), random_seed=1).rank_experiments(quantity, {"n": [1, 10, 100]}, draws=20_000)
+    trials = np.array([100, 10, 1])
+    np.testing.assert_allclose(ranked.variance_reduction, [*(trials / (trials + 2) / 12), 0, 0, 0], rtol=0.04)
+
+
+def test_minimum_variance_leaves_an_irrelevant_arm_alone():
+    bandit = bb.Bandit(bb.presets.bernoulli(list("ABC")), bb.MinimumVariance({"A": 1, "B": -1}), random_seed=1)
+    bandit.observe(counts(A=(5000, 10_000), B=(5000, 10_000)))
+    assert {bandit.choose().arm for _ in range(40)} == {"A", "B"}
+
+
+@pytest.mark.parametrize("rule", [stopping.Guarantee(0.01), stopping.ExpectedLoss(1e-4), stopping.Budget(2)], ids=repr)
+def test_daily_totals_can_name_a_winner_once_they_are_known(rule):
+    bandit = bb.Bandit(totals(), stop=rule, random_seed=1)
+    decisions = [bandit.choose(available=[arm]) for arm in "AB"]
+    assert bandit.winner() is None
+    for decision, successes in zip(decisions, (1000, 1500), strict=True):
+        bandit.update(decision, {"reward": successes, "n": 10_000})
+    assert bandit.winner() == "B"
+
+
+def test_stopping_needs_a_steady_truth_and_no_costs():
+    model, rule = bb.presets.bernoulli(2), stopping.Budget(5)
+    with pytest.raises(ValueError, match="do not change"):
+        simulate(model, THOMPSON, truth=bb.environments.Switching([[0, 1], [1, 0]]), stop=rule)
+    with pytest.raises(ValueError, match="knows nothing of costs"):
+        bb.Bandit(model, stop=rule, costs=bb.Costs(1))
+    study = simulate(model, THOMPSON, truth=bb.environments.Hard(1), stop=stopping.Budget(50), horizon=10**6, runs=20)
+    assert study.summary().error_rate.item() == 0
+    assert 50 <= study.plot().get_xlim()[1] < 60
+
+
+def test_every_measure_is_net_of_costs():
+    options = {"truth": {"rate": [0.1, 0.5, 0.8]}, "costs": bb.Costs([0, 0, 0.7]), "horizon": 300, "runs": 20}
+    row = simulate(bb.presets.bernoulli(3), THOMPSON, **options).summary().iloc[0]
+    assert (row.best_arm_share > 0.9, row.simple_regret) == (True, 0)
+
+
+def test_an_added_arm_has_its_own_cost():
+    bandit = bb.Bandit(bb.presets.bernoulli(list("AB")), costs=bb.Costs([1, 3], budget=50))
+    bandit.choose(available=["B"])
+    with pytest.raises(bb.DataError, match="needs cost="):
+        bandit.add_arm("C")
+    bandit.add_arm("C", cost=7)
+    bandit.choose(available=["C"])
+    assert bandit.spent == 10
+
+
+def test_a_refused_batch_spends_nothing():
+    bandit = bb.Bandit(
+        bb.presets.markov(300, 3), bb.Whittle(bb.Chains([1, 2], np.eye(2))), costs=bb.Costs(1, budget=5000)
+    )
+    states = np.zeros((1000, 300), int)
+    states[-1] = 2
+    with pytest.raises(bb.DataError, match="states 0 to 1"):
+        bandit.choose_batch({"state": list(states)})
+    assert (bandit.spent, len(bandit.history())) == (0, 0)

@@ -1,9 +1,11 @@
 """Each policy's scores against a direct calculation."""
 
+import runpy
+
 import numpy as np
 import pymc as pm
 import pytest
-from helpers import assert_close, assert_shares, counts, data, scores_of, start, table
+from helpers import ROOT, assert_close, assert_shares, counts, data, scores_of, start, table
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
@@ -76,7 +78,7 @@ def test_a_reward_that_no_outcome_shows_is_refused():
         mean = pm.Normal("mean", dims="arm")[arm_idx]
         pm.Normal("y", mean, observed=reward, dims="obs")
         pm.Deterministic("expected_reward", mean**2, dims="obs")
-    with pytest.raises(bb.ModelError, match="not a linear function"):
+    with pytest.raises(bb.ModelError, match="not known to be a linear function"):
         bb.Bandit(model, bb.EpsilonGreedy())
     assert bb.Bandit(model, bb.Uniform()).choose().arm in "AB"
 
@@ -253,3 +255,105 @@ def test_information_directed_sampling_plays_a_bad_arm_that_reveals_the_best():
     arms = [decision.arm for decision in bb.Bandit(cheap, bb.InformationDirected(), random_seed=1).choose_batch(2000)]
     # C has 5.01 more regret than the others' 1/2, and 36 times their information.
     assert_close(arms.count("C") / 2000, 0.5 / 5.01 - 2 / 35, 0.005)
+
+
+def trials():
+    with start("AB") as (model, arm_idx, reward):
+        pm.Binomial("y", data("n", int), pm.Beta("p", 1, 1, dims="arm")[arm_idx], observed=reward, dims="obs")
+    return model
+
+
+@pytest.mark.parametrize("policy", [bb.EpsilonGreedy(0), bb.KLUCB(), bb.UCBTuned(), bb.LinUCB()], ids=repr)
+def test_totals_count_as_their_trials(policy):
+    totals = table("AAAB", [1, 100, 0, 800], n=[1, 1000, 0, 2000])
+    singly = observed(policy, counts(A=(101, 1001), B=(800, 2000)), bb.presets.bernoulli(list("AB")))
+    np.testing.assert_allclose(scores_of(observed(policy, totals, trials())), scores_of(singly))
+
+
+def test_a_reward_is_worked_out_for_each_rows_own_context():
+    with start("AB") as (model, arm_idx, reward):
+        rate = pm.Beta("rate", 1, 1, dims="arm")[arm_idx]
+        pm.Bernoulli("y", rate, observed=reward, dims="obs")
+        pm.Deterministic("expected_reward", rate * pm.math.maximum(0.1 * data("basket"), 1), dims="obs")
+    bandit = observed(bb.EpsilonGreedy(0), table("AB", [1, 1], basket=[500, 2]), model)
+    np.testing.assert_allclose(scores_of(bandit, {"basket": 1}), [50, 1])
+    with pytest.raises(bb.ModelError, match="sets no bounds"):
+        bb.Bandit(model, bb.UCB1())
+
+
+def test_a_rating_earns_its_utility():
+    with start("AB") as (model, arm_idx, reward):
+        shares = pm.Dirichlet("shares", np.ones((2, 3)))
+        pm.Categorical("y", shares[arm_idx], observed=reward, dims="obs")
+        pm.Deterministic("expected_reward", shares[arm_idx] @ np.array([-2.0, 5, 3]), dims="obs")
+    bandit = observed(bb.UCB1(), table("AAB", [0, 1, 2]), model)
+    np.testing.assert_allclose(scores_of(bandit), [1.5, 3] + 7 * np.sqrt(2 * np.log(4) / np.array([2, 1])))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.py")), ids=lambda path: path.stem)
+def test_the_worked_models_have_rewards_and_gittins_indices(path):
+    model = runpy.run_path(path)["model"]
+    for policy in (bb.EpsilonGreedy(), bb.Gittins(0.9)):
+        bandit = bb.Bandit(model, policy, random_seed=1)
+        context = {
+            column.name: column.levels[0] if column.levels else np.ones(column.shape)
+            for column in bandit._schema.required
+        }
+        assert not np.isnan(scores_of(bandit, context or None)).any()
+
+
+def test_gittins_matches_a_normal_where_the_noise_is_not_stated():
+    with start(outcome=float) as (model, arm_idx, reward):
+        mean = pm.Normal("mean", dims="arm")[arm_idx]
+        pm.Normal("y", mean, 2, observed=reward, dims="obs")
+        pm.Deterministic("expected_reward", 3 * mean, dims="obs")
+    bandit = bb.Bandit(model, bb.Gittins(0.95), random_seed=1)
+    assert_close(np.mean([scores_of(bandit) for _ in range(30)]), bb.Gittins(0.95).normal_index(0, 3, 6), 0.015)
+
+
+@pytest.mark.parametrize("policy", [bb.OptimisticGittins(), bb.Gittins(0.9), bb.ExpectedImprovement()], ids=repr)
+def test_arms_without_a_prior_mean_are_tried_when_minimising(policy):
+    with start(outcome=float) as (model, arm_idx, reward):
+        pm.Exponential("y", pm.Gamma("rate", 1, 1, dims="arm")[arm_idx], observed=reward, dims="obs")
+    bandit = bb.Bandit(model, policy, direction="minimize", random_seed=1)
+    for _ in range(3):
+        bandit.update(bandit.choose(), 100)
+    assert set(bandit.history().arm) == set("ABC")
+
+
+def test_a_chance_of_exactly_one_ends_the_capping():
+    bandit = bb.Bandit(bb.presets.bernoulli(5), bb.Exp4([{2: 0.25, 3: 0.35, 4: 0.4}], gamma=0.2), random_seed=1)
+    assert {3, 4} < {decision.arm for decision in bandit.choose_distinct(3)}
+
+
+@pytest.mark.parametrize("policy", [bb.ExploreThenCommit(10**5), bb.SuccessiveElimination()], ids=repr)
+def test_a_large_batch_goes_round_the_arms(policy):
+    assert len({decision.arm for decision in bb.Bandit(bb.presets.bernoulli(1000), policy).choose_batch(1000)}) == 1000
+
+
+def test_a_new_models_rewards_do_not_alter_the_outcomes():
+    with start("ABC", float) as (tenfold, arm_idx, reward):
+        mean = pm.Normal("mean", dims="arm")[arm_idx]
+        pm.Normal("y", mean, observed=reward, dims="obs")
+        pm.Deterministic("expected_reward", 10 * mean, dims="obs")
+    bandit = bb.Bandit(bb.presets.normal(list("AB")), bb.EpsilonGreedy(0))
+    bandit.update(bandit.choose(available=["A"]), 1)
+    bandit.add_arm("C", model=tenfold)
+    bandit.update(bandit.choose(available=["B"]), 2)
+    assert (bandit.history().reward.tolist(), scores_of(bandit).tolist()) == ([1, 2], [10, 20, np.inf])
+
+
+def test_a_row_that_the_policy_refuses_leaves_the_posterior_alone():
+    with start("AB", float) as (model, arm_idx, reward):
+        pm.Normal("y", pm.Normal("mean", dims="arm")[arm_idx], data("sd"), observed=reward, dims="obs")
+    policy = bb.Exp4([lambda contexts: np.outer(contexts["sd"], [0.5, 0.5])], bounds=(-9, 9))
+    bandit = bb.Bandit(model, policy, stop=bb.stopping.ExpectedLoss(0.01))
+    with pytest.raises(bb.DataError, match="Advice must be"):
+        bandit.observe(table("A", [5], sd=2))
+    assert bandit.summary()["mean"].tolist() == [0, 0]
+
+
+def test_update_all_refuses_a_round_of_several_plays():
+    bandit = bb.Bandit(bb.presets.bernoulli(3))
+    with pytest.raises(bb.DataError, match="played with others"):
+        bandit.update_all(bandit.choose_distinct(2)[1], {0: 1, 1: 1, 2: 1})
