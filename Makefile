@@ -22,6 +22,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/policies.py
 	$(BIN)/python benchmarks/trials.py
 	$(BIN)/python benchmarks/optimize.py
+	$(BIN)/python benchmarks/search.py speed
 
 .venv/installed: pyproject.toml
 	$(or $(PYTHON),$(error bayesband needs Python 3.12 or newer. Name one: make PYTHON=/path/to/python)) -m venv .venv

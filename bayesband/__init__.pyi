@@ -15,11 +15,14 @@ from .optimize.continuum import gp_bandit as gp_bandit
 from .optimize.loop import maximize as maximize
 from .optimize.loop import minimize as minimize
 from .optimize.optimizer import Optimizer as Optimizer
+from .optimize.pipelines import PipelineSearchCV as PipelineSearchCV
+from .optimize.preference import PreferenceOptimizer as PreferenceOptimizer
 from .optimize.record import Suggestion as Suggestion
 from .optimize.space import Choice as Choice
 from .optimize.space import Float as Float
 from .optimize.space import Int as Int
 from .optimize.surrogate import GP as GP
+from .optimize.tuning import BayesSearchCV as BayesSearchCV
 from .policies import KLUCB as KLUCB
 from .policies import UCB1 as UCB1
 from .policies import BayesOptimal as BayesOptimal

@@ -16,7 +16,15 @@ from bayesband.arrays import Array, Rows
 from bayesband.beliefs import EngineBeliefs
 from bayesband.costs import PASS, Costs
 from bayesband.direction import Direction, sign_of
-from bayesband.errors import DataError, ImpossibleRowError, ModelError, check_count, check_probability, listing
+from bayesband.errors import (
+    DataError,
+    ImpossibleRowError,
+    ModelError,
+    check_count,
+    check_probability,
+    describe,
+    listing,
+)
 from bayesband.frames import as_table
 from bayesband.inference import Inference
 from bayesband.ledger import Decision
@@ -326,7 +334,7 @@ class Bandit(Live):
             "stop": self._strategy.stop and repr(self._strategy.stop),
             "engine": str(self.inference),
         }
-        return "\n".join(["Bandit", *(f"  {name + ':':<10}{text}" for name, text in lines.items() if text)])
+        return describe("Bandit", lines.items())
 
     def _choose(self, queries: Rows, awaited: Any, available: Array | None, plays: int) -> list[Decision | None]:
         keys, notes = count(self._ledger.size), np.empty(len(queries), NOTES)

@@ -116,9 +116,15 @@ class Purse:
     def gains(self, rewards: Array) -> Array:
         return rewards - self.prices if self.costs.budget is None else rewards
 
-    def most_per_round(self, rewards: Array, horizon: int) -> Array:
-        """What a player who knew the rewards, shape (run, step, arm), could earn by spending the budget evenly."""
-        return _values(rewards, self.prices, (self.costs.budget or 0) / horizon)
+    def most_per_round(self, rewards: Array, steps: Array, horizon: int, steady: bool) -> Array:
+        """What a player who knew the rewards, shape (run, step or 1, arm), could earn at each of these steps.
+
+        It spends the budget evenly. But if the rewards are steady, it takes any idle rounds last, as policies do.
+        """
+        values, busy = _values(rewards, self.prices, (self.costs.budget or 0) / horizon)
+        if not steady:
+            return values
+        return values / np.maximum(busy, 1e-300) * np.clip(busy * horizon - steps, 0, 1)
 
 
 @njit(cache=True, error_model="numpy")
@@ -173,10 +179,13 @@ def _spend(
 
 
 @njit(cache=True)
-def _values(rewards: Array, prices: Array, pace: float) -> Array:
+def _values(rewards: Array, prices: Array, pace: float) -> tuple[Array, Array]:
+    """The best mix's reward for each round, and the share of rounds in which it plays."""
+    busy = np.ones(rewards.shape[:2])
     values, allowed, dice = np.zeros(rewards.shape[:2]), np.ones(len(prices), np.bool_), np.zeros(1, np.uint64)
     for run, step in np.ndindex(values.shape):
         cheaper, dearer, share = _mix(rewards[run, step], prices, allowed, pace, dice)
         for arm, part in ((cheaper, 1 - share), (dearer, share)):
             values[run, step] += 0.0 if arm == PASS else part * rewards[run, step, arm]
-    return values
+        busy[run, step] = share if cheaper == PASS else 1.0
+    return values, busy

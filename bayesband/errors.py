@@ -1,6 +1,8 @@
 """The errors that bayesband raises on purpose. Each leaves the object that raised it unchanged."""
 
 import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -61,6 +63,21 @@ def check_probability(name: str, value: object) -> float:
     if not 0 < (number := check_number(name, value)) < 1:
         raise ValueError(f"{name} must lie between 0 and 1, not {value!r}.")
     return number
+
+
+@contextmanager
+def in_row(label: Any) -> Iterator[None]:
+    """Says which of a table's rows a `DataError` is about."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"Row {label}: {error}") from None
+
+
+def describe(title: str, lines: Collection[tuple[str, Any]]) -> str:
+    """How an object prints: its kind, and a line for each of its facts that is not empty."""
+    width = max(len(name) for name, _ in lines) + 2
+    return "\n".join([title, *(f"  {name + ':':<{width}}{text}" for name, text in lines if text)])
 
 
 def listing(items: Any, most: int = 12) -> str:

@@ -39,16 +39,18 @@ def step(session: Session, function: Callable[..., float]) -> float:
     return asked - start + time.perf_counter() - evaluated
 
 
-def bayesband(problem: Problem, known: list[tuple[dict, float]], seed: int) -> Session:
+def space_of(problem: Problem) -> dict:
     kinds = {
         "float": bb.Float,
         "int": bb.Int,
         "log": lambda *b: bb.Float(*b, log=True),
         "choice": lambda *v: bb.Choice(v),
     }
-    optimizer = bb.Optimizer(
-        {name: kinds[kind](*rest) for name, (kind, *rest) in problem.space.items()}, random_seed=seed
-    )
+    return {name: kinds[kind](*rest) for name, (kind, *rest) in problem.space.items()}
+
+
+def bayesband(problem: Problem, known: list[tuple[dict, float]], seed: int) -> Session:
+    optimizer = bb.Optimizer(space_of(problem), random_seed=seed)
     for params, value in known:
         optimizer.observe(params, value)
     asked = []

@@ -205,3 +205,17 @@ HELD_OUT = {
         40,
     ),
 }
+
+
+def conditional(model: str, **settings: object) -> float:
+    """Each model has its own settings. The one that is best when tuned is not the best on average."""
+    if model == "kernel":
+        shape = (
+            0.3 * abs(settings["degree"] - 3) + 0.1
+            if settings["kernel"] == "poly"
+            else abs(np.log10(settings["width"]) + 1)
+        )
+        return 0.25 * shape + 0.15 * abs(np.log10(settings["cost"]) - 1)
+    if model == "trees":
+        return 0.12 + 0.02 * abs(settings["depth"] - 9) + 0.3 * (settings["share"] - 0.4) ** 2
+    return 0.2 + 0.02 * np.log10(settings["penalty"]) ** 2

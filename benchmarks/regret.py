@@ -14,7 +14,9 @@ THOMPSON = bb.ThompsonSampling()
 pd.options.display.float_format = "{:.4g}".format
 
 
-def summarise(model: Any, policies: Mapping[str, bb.Policy], seed: int = 2027, **options: Any) -> pd.DataFrame:
+def summarise(
+    model: Any, policies: Mapping[str, bb.Policy] | list[bb.Policy], seed: int = 2027, **options: Any
+) -> pd.DataFrame:
     return bb.simulate(model, policies, random_seed=seed, progressbar=False, **options).summary()
 
 
@@ -118,25 +120,21 @@ def adversary() -> pd.DataFrame:
 
 
 def change() -> pd.DataFrame:
-    """Regret over 20,000 steps against the best of three arms at each step."""
-    policies: dict[str, bb.Policy] = {"Exp3R": bb.Exp3R(20_000)}
-    for inner in (THOMPSON, bb.KLUCB(), bb.Exp3()):
-        wrapped = [
-            bb.Discounted(inner, 0.998),
-            bb.SlidingWindow(inner, 1000),
-            bb.Restarting(inner, 1500),
-            bb.ChangeDetecting(inner),
-        ]
-        policies |= {type(inner).__name__: inner} | {f"{type(w).__name__} {type(inner).__name__}": w for w in wrapped}
+    """Regret against the best of three arms at each step: over 20,000 steps, and over 200,000 with one switch."""
     means = [[0.8, 0.5, 0.2], [0.2, 0.5, 0.8], [0.3, 0.9, 0.4], [0.7, 0.2, 0.4]]
-    worlds = {"switches": environments.Switching(means), "drift": environments.Drifting(means)}
-    options = {"horizon": 20_000, "runs": 200}
-    return pd.DataFrame(
-        {
-            name: cells(summarise(presets.bernoulli(3), policies, truth=world, **options))
-            for name, world in worlds.items()
-        }
-    )
+    worlds = {
+        "three switches": (environments.Switching(means), 20_000, 200),
+        "drift": (environments.Drifting(means), 20_000, 200),
+        "one switch": (environments.Switching(means[:2]), 200_000, 40),
+    }
+    columns = {}
+    for name, (world, horizon, runs) in worlds.items():
+        policies: list[bb.Policy] = [bb.Exp3R(horizon)]
+        for inner in (THOMPSON, bb.KLUCB(), bb.Exp3()):
+            policies += [inner, bb.Discounted(inner, 0.998), bb.SlidingWindow(inner, 1000)]
+            policies += [bb.Restarting(inner, 1500), bb.ChangeDetecting(inner)]
+        columns[name] = cells(summarise(presets.bernoulli(3), policies, truth=world, horizon=horizon, runs=runs))
+    return pd.DataFrame(columns)
 
 
 def best_arm() -> pd.DataFrame:

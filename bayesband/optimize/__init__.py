@@ -1,5 +1,5 @@
-"""Optimisation of costly functions. Only this package imports torch."""
+"""Optimisation of functions. Only this package imports torch, and only when a Gaussian process is needed."""
 
-from bayesband.optimize import acquisition
+import lazy_loader
 
-__all__ = ["acquisition"]
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=["acquisition"])

@@ -42,7 +42,7 @@ def gp_bandit(
         kernel = named_kernel(kernel, cube.size, len(cube.varying))
         kernel.lengthscale = lengthscale
     if cube.count <= points:
-        places = cube.encode(list(cube.everything()))
+        places = cube.encode(cube.everything())
     else:
         even = qmc.Halton(len(cube.varying), scramble=len(cube.varying) > 1, rng=0).random(points)
         places = np.unique(cube.at(np.linspace(0, 1, points)[:, None] if even.shape[1] == 1 else even), axis=0)

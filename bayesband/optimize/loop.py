@@ -6,6 +6,7 @@ from typing import Any
 
 from bayesband.direction import Direction
 from bayesband.errors import DataError, ExhaustedError, check_count
+from bayesband.frames import as_table
 from bayesband.optimize.optimizer import Optimizer
 from bayesband.optimize.space import Dimension
 from bayesband.progress import progress_bar
@@ -52,7 +53,8 @@ def _run(
     **options: Any,
 ) -> Optimizer:
     check_count("budget", budget, most=10**6)
-    optimizer = Optimizer(space, direction=direction, **options)
+    earlier = 0 if history is None else len(history := as_table(history))
+    optimizer = Optimizer(space, direction=direction, budget=earlier + budget, **options)
     if history is not None:
         optimizer.observe(history)
     try:

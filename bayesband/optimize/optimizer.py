@@ -1,45 +1,42 @@
 """The live optimiser: checks what users pass, keeps their evaluations, and reports on the function."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from bayesband.arrays import Array
 from bayesband.direction import Direction, sign_of
-from bayesband.errors import DataError, check_count, check_number, listing
-from bayesband.frames import as_table
-from bayesband.optimize import screening
-from bayesband.optimize.acquisition import ACQUISITIONS, Acquisition
-from bayesband.optimize.record import Data, Evaluation, Limits, Record, Suggestion
-from bayesband.optimize.region import Region
-from bayesband.optimize.search import GPSearch, quietly
+from bayesband.errors import DataError, check_count, check_number, describe, in_row, listing
+from bayesband.optimize.methods.base import Method
+from bayesband.optimize.methods.choice import METHODS, start_method
+from bayesband.optimize.record import Evaluation, Limits, Record, Suggestion
 from bayesband.optimize.space import Dimension, Space
 from bayesband.optimize.spreading import spread
-from bayesband.optimize.surrogate import GP
+from bayesband.optimize.task import Task
 from bayesband.randomness import RandomSeed, branch, generator, seed_sequence
 
 if TYPE_CHECKING:
+    import torch
     import xarray as xr
     from matplotlib.axes import Axes
 
-    from bayesband.optimize.reports import Belief
-
-METHODS = ("gp",)
+    from bayesband.optimize.acquisition import Acquisition
+    from bayesband.optimize.methods.gp import GPMethod
+    from bayesband.optimize.surrogate import GP
 
 
 class Best(NamedTuple):
     id: int
     params: dict[str, Any]
     value: float
-    """As it was observed or, if the values are noisy, as the posterior estimates it."""
+    """As it was observed or, if the values are noisy, as the method estimates it."""
 
 
 class Optimizer:
-    """Suggests where to evaluate a costly function next.
+    """Suggests where to evaluate a function next.
 
     Parameters
     ----------
@@ -50,9 +47,14 @@ class Optimizer:
     noise
         The standard deviation of a value. None learns it, and 0 says that the function is deterministic.
     method
-        "gp", a Gaussian process.
+        "gp", a Gaussian process, for costly and smooth functions; "forest" for rough ones and conditional spaces;
+        "direct" for cheap, deterministic ones; "hoo", "bast", "zooming" or "grid" for cheap, noisy ones.
+    budget
+        How many evaluations there will be, if known. The last four methods size themselves by it.
+    lipschitz
+        For those four, the most that the value can change across the whole range of an input. None estimates it.
     acquisition
-        "ei", "pi", "ucb", "thompson" or "variance", or an `Acquisition`.
+        For "gp": "ei", "pi", "ucb", "thompson" or "variance", or an `Acquisition`.
     gp
         A `GP` with another kernel, mean or likelihood.
     constraints
@@ -74,46 +76,43 @@ class Optimizer:
         direction: Direction = "minimize",
         noise: float | None = None,
         method: str = "gp",
-        acquisition: str | Acquisition = "ei",
-        gp: GP | None = None,
+        budget: int | None = None,
+        lipschitz: float | None = None,
+        acquisition: "str | Acquisition" = "ei",
+        gp: "GP | None" = None,
         constraints: Callable[..., bool] | Sequence[Callable[..., bool]] = (),
         limits: Limits | None = None,
         initial: int | None = None,
-        device: str | torch.device = "cpu",
+        device: "str | torch.device" = "cpu",
         random_seed: RandomSeed = None,
     ) -> None:
         if method not in METHODS:
             raise ValueError(f"method must be one of {listing(METHODS)}, not {method!r}.")
-        if not isinstance(acquisition, Acquisition) and acquisition not in ACQUISITIONS:
-            raise ValueError(f"acquisition must be one of {listing(ACQUISITIONS)}, not {acquisition!r}.")
-        if not isinstance(gp, GP | None):
-            raise TypeError(f"gp must be a bb.GP, as in bb.GP(kernel), not {gp!r}.")
-        self.direction, self._sign, self._seed = direction, sign_of(direction), seed_sequence(random_seed)
+        if (lipschitz is not None and method == "gp") or (acquisition != "ei" and method != "gp"):
+            raise ValueError(f'method="{method}" has no use for {"lipschitz" if method == "gp" else "acquisition"}.')
+        if lipschitz is not None:
+            check_number("lipschitz", lipschitz, 1e-300)
+        if budget is not None:
+            check_count("budget", budget, most=10**9)
+        self.direction, self._sign, self.method = direction, sign_of(direction), method
         self.noise = None if noise is None else check_number("noise", noise, 0)
-        self.acquisition = ACQUISITIONS[acquisition]() if isinstance(acquisition, str) else acquisition
         self._space = Space(space)
         self._record = Record(self._space, limits or {}, [constraints] if callable(constraints) else list(constraints))
         inputs = len(self._space.varying)
-        self._initial = max(5, min(2 * inputs + 1, 10 + inputs // 5, 30)) if initial is None else initial
-        check_count("initial", self._initial, least=2, most=10**6)
-        self._search = GPSearch(
-            self._space, gp or GP(), self.acquisition, self.noise, self._record.limits, _device(device)
-        )
-        self._beliefs: dict[tuple[Any, ...], Belief] = {}
+        initial = max(5, min(2 * inputs + 1, 10 + inputs // 5, 30)) if initial is None else initial
+        check_count("initial", initial, least=2, most=10**6)
+        self._task = Task(self._record, self._sign, self.noise, initial, budget, lipschitz, seed_sequence(random_seed))
+        self._gp_options = acquisition, gp, device
+        self._method = self._start_method()
 
     def ask(self) -> Suggestion:
         """The next inputs to evaluate. Suggestions that are still pending are taken into account."""
-        evaluations = self._record.evaluations
-        rng, data = generator(branch(self._seed, 1, len(evaluations))), self._data()
-        region, point = self._region(data), None
-        if len(data.values) >= self._initial and screening.has_signal(data):
-            with quietly(len(data.values)):
-                point = self._search.suggest(data, region, rng)
-        if point is None:
-            point = spread(region, data.pending, self.noise != 0, branch(self._seed, 0), rng)
+        task = self._task
+        if (point := self._method.suggest() if self._space.varying else None) is None:
+            data = task.screened()
+            point = spread(task.region(data), data.pending, self.noise != 0, branch(task.seed, 0), task.rng())
         [params] = self._space.decode(point[None])
-        evaluations.append(Evaluation(params, self._space.encode([params])[0]))
-        return Suggestion(len(evaluations) - 1, dict(params))
+        return Suggestion(self._record.add(Evaluation(params, self._space.encode([params])[0])), dict(params))
 
     def ask_batch(self, count: int) -> list[Suggestion]:
         """Suggestions to evaluate side by side. If the space has fewer left, there are none."""
@@ -122,7 +121,8 @@ class Optimizer:
         try:
             return [self.ask() for _ in range(count)]
         except BaseException:
-            del self._record.evaluations[known:]
+            self._record.withdraw(len(self._record.evaluations) - known)
+            self._method = self._start_method()
             raise
 
     def tell(self, suggestion: Suggestion | int, value: Any) -> None:
@@ -132,9 +132,9 @@ class Optimizer:
         """
         key = self._record.find(suggestion)
         old = self._record.evaluations[key]
-        new = self._record.evaluation(old.params, value)
+        new = self._record.evaluation(old.params, value, old.point)
         if old.results is None:
-            self._record.evaluations[key] = new
+            self._record.complete(key, new)
         elif not np.array_equal(old.results, new.results or (), equal_nan=True):
             raise DataError(f"Suggestion {key} already has the value {old.results[0]}. Add a repeat with observe.")
 
@@ -145,30 +145,30 @@ class Optimizer:
         """
         record = self._record
         if value is not ...:
-            record.evaluations.append(record.evaluation(self._space.parse(params), value))
+            record.add(record.evaluation(self._space.parse(params), value))
             return
-        table = _table(params, [*self._space.varying, *record.names])
+        table = self._space.as_inputs(params, record.names)
         if "status" in table:
             table = table[table["status"] != "pending"]
-        rows = table.to_dict("records")
-        record.evaluations += self._each_row(table, lambda i, own: record.from_row(own, rows[i]))
+        evaluations, rows = [], zip(table.index, self._space.parse_rows(table), table.to_dict("records"), strict=True)
+        for label, inputs, row in rows:
+            with in_row(label):
+                evaluations.append(record.from_row(inputs, row))
+        for evaluation in evaluations:
+            record.add(evaluation)
 
     @property
     def best(self) -> Best:
-        """The best evaluation within the limits. Under noise the posterior judges, not the luckiest value."""
-        data = self._told()
+        """The best evaluation within the limits. Under noise the method's model judges, not the luckiest value."""
+        data = self._task.told()
         if not data.feasible.any():
             errors = [e.error for e in self._record.evaluations if e.error]
             why = "is within the limits and constraints" if len(data.ids) else "has succeeded"
             raise DataError(f"No evaluation {why} yet." + (f" The last failure: {errors[-1]}" if errors else ""))
-        values = data.values
-        if self.noise != 0 and len(values) > 2 and np.ptp(values):
-            belief = self._belief()
-            if belief.noisy and belief.data.feasible.any():
-                data, values = belief.data, belief.fitted
-        position = int(np.where(data.feasible, values, np.inf).argmin())
+        luckiest = int(np.where(data.feasible, data.values, np.inf).argmin())
+        position, value = self._method.judge(data) or (luckiest, data.values[luckiest])
         key = int(data.ids[position])
-        return Best(key, dict(self._record.evaluations[key].params), float(-self._sign * values[position]))
+        return Best(key, dict(self._record.evaluations[key].params), float(-self._sign * value))
 
     def history(self) -> pd.DataFrame:
         """A row for each evaluation: its id, inputs, value, outcomes, status and any error."""
@@ -176,37 +176,36 @@ class Optimizer:
 
     def predict(self, params: Any, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """The function's posterior median and central interval, without noise, for a dict or a table of inputs."""
-        table = self._inputs(params)
-        return self._belief().predict(self._points(table), ci_prob).set_axis(table.index)
+        table = self._space.as_inputs(params)
+        return self._gp.belief().predict(self._points(table), ci_prob).set_axis(table.index)
 
     def posterior(self, params: Any = None, draws: int = 1000) -> "xr.DataTree":
         """For ArviZ: joint draws of the function at the evaluated points, and at a table of other `params`."""
         check_count("draws", draws, most=10**6)
-        others = None if params is None else self._points(self._inputs(params))
-        return self._belief().posterior(others, draws, generator(branch(self._seed, 2)))
+        others = None if params is None else self._points(self._space.as_inputs(params))
+        return self._gp.belief().posterior(others, draws, generator(branch(self._task.seed, 2)))
 
     def loo(self) -> pd.DataFrame:
         """By id: each value, its prediction from all the others, and its place in that as `z` and `pit`."""
-        return self._belief().leave_one_out()
+        return self._gp.belief().leave_one_out()
 
     def diagnose(self) -> pd.Series:
         """The fitted model, and how well its leave-one-out intervals cover."""
-        return self._belief().diagnose()
+        return self._gp.belief().diagnose()
 
     def plot(self, *names: str, ax: Any = None) -> Any:
         """The posterior and the acquisition over one or two inputs, with any others at their best values.
 
-        With no names and over two inputs, a slice along each. It takes and returns an array of axes.
+        With no names and over two inputs, a slice along each. It takes and returns an array of axes. Other methods
+        than "gp" show the density of their evaluations in place of an acquisition.
         """
         from bayesband.reporting import optimizer_plots
 
-        if unknown := [name for name in names if name not in self._space.varying]:
-            raise ValueError(
-                f"The space has no varying input {listing(unknown)}. It has {listing(self._space.varying)}."
-            )
-        belief = self._belief()
-        center = self.best.params if self._data().feasible.any() else self._record.evaluations[0].params
-        return optimizer_plots.plot_posterior(belief, center, names or tuple(self._space.varying), ax)
+        optimizer_plots.check_names(self._space, names)
+        belief = self._gp.belief()
+        return optimizer_plots.plot_posterior(
+            belief, self._center(names), names, belief.acquisition if self.method == "gp" else None, ax
+        )
 
     def plot_convergence(self, *, ax: "Axes | None" = None) -> "Axes":
         """Each value, and the best so far."""
@@ -218,67 +217,31 @@ class Optimizer:
         counts = self.history().status.value_counts()
         noise = "learned" if self.noise is None else self.noise or "none"
         lines = {
-            "space": ", ".join(f"{name}: {dimension}" for name, dimension in self._space.dimensions.items()),
+            "space": str(self._space),
             "evaluations": ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "none",
-            "search": f"{self.acquisition!r} on a Gaussian process, to {self.direction} the value; noise: {noise}",
+            "search": f"{self._method}, to {self.direction} the value; noise: {noise}",
             "best": f"{self.best.value:.6g} at {self.best.params}" if "done" in counts else "",
         }
-        return "\n".join(["Optimizer", *(f"  {name + ':':<14}{text}" for name, text in lines.items() if text)])
+        return describe("Optimizer", lines.items())
 
-    def _data(self) -> Data:
-        return screening.screen(self._told(), self._initial)
+    @cached_property
+    def _gp(self) -> "GPMethod":
+        from bayesband.optimize.methods.gp import GPMethod
 
-    def _told(self) -> Data:
-        data = self._record.data(self._sign)
-        return screening.merge_repeats(data) if self.noise == 0 else data
+        return GPMethod(self._task, *self._gp_options)
 
-    def _region(self, data: Data) -> Region:
-        taken = np.array([e.point for e in self._record.evaluations]).reshape(
-            len(self._record.evaluations), self._space.size
-        )
-        sides = np.zeros(self._space.size), np.ones(self._space.size)
-        return Region(self._space, self._record.constraints, taken, data.points, data.failed, *sides)
+    def _start_method(self) -> Method:
+        return self._gp if self.method == "gp" else start_method(self.method, self._task)
 
-    def _belief(self) -> "Belief":
-        from bayesband.optimize.reports import Belief
-
-        key = tuple(e.results is None for e in self._record.evaluations)
-        if key not in self._beliefs:
-            data = self._data()
-            if len(data.values) < 2:
-                raise DataError("The model needs at least two successful evaluations.")
-            self._beliefs = {key: Belief(self._search.copy(), data, self._region(data), self._sign)}
-        return self._beliefs[key]
-
-    def _inputs(self, params: Any) -> pd.DataFrame:
-        """A dict is one point if it can be, since a choice's value may itself be a list."""
-        if isinstance(params, Mapping):
-            with suppress(DataError):
-                return pd.DataFrame([self._space.parse(params)], dtype=object)
-        return _table(params, self._space.varying)
+    def _center(self, names: Sequence[str]) -> dict[str, Any]:
+        """The best params or, if some of these inputs do not exist there, the best at which they all do."""
+        record = self._record
+        if self._task.told().feasible.any() and (best := self.best.params).keys() >= set(names):
+            return best
+        having = [evaluation for evaluation in record.evaluations if evaluation.params.keys() >= set(names)]
+        if not having:
+            raise ValueError(f"No evaluation has had {listing(names)} together, so there is nothing to plot.")
+        return min(having, key=lambda evaluation: record.loss(evaluation, self._sign)).params
 
     def _points(self, table: pd.DataFrame) -> Array:
-        return self._space.encode(self._each_row(table, lambda _, params: params))
-
-    def _each_row[T](self, table: pd.DataFrame, use: Callable[[int, dict[str, Any]], T]) -> list[T]:
-        rows, used = table[[name for name in self._space.dimensions if name in table]].to_dict("records"), []
-        for i, label in enumerate(table.index):
-            try:
-                used.append(use(i, self._space.parse(rows[i] if rows else {})))
-            except DataError as error:
-                raise DataError(f"Row {label}: {error}") from None
-        return used
-
-
-def _table(given: Any, columns: Sequence[str] | Mapping[str, Any]) -> pd.DataFrame:
-    table = as_table(given)
-    if missing := [name for name in columns if name not in table]:
-        raise DataError(f"The table has no column {listing(missing)}. It has {listing(table)}.")
-    return table
-
-
-def _device(name: str | torch.device) -> torch.device:
-    try:
-        return torch.zeros(1, dtype=torch.float64, device=name).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise ValueError(f"torch cannot work in float64 on the device {name!r}: {error}") from error
+        return self._space.encode(self._space.parse_rows(table))

@@ -1,5 +1,6 @@
 """Every evaluation that an optimiser has suggested or been told of."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -64,23 +65,44 @@ class Record:
             )
         self.limits = np.array([_bounds(name, pair) for name, pair in limits.items()]).reshape(-1, 2)
         self.evaluations: list[Evaluation] = []
+        self.events: list[tuple[int, bool]] = []
+        """In order, the id of each evaluation that was added or completed, and whether it then had its result."""
+
+    def add(self, evaluation: Evaluation) -> int:
+        self.evaluations.append(evaluation)
+        self.events.append((key := len(self.evaluations) - 1, evaluation.results is not None))
+        return key
+
+    def complete(self, key: int, evaluation: Evaluation) -> None:
+        self.evaluations[key] = evaluation
+        self.events.append((key, True))
+
+    def withdraw(self, count: int) -> None:
+        """Take back the latest suggestions, which must be the latest events."""
+        del self.evaluations[len(self.evaluations) - count :], self.events[len(self.events) - count :]
+
+    def points(self) -> Array:
+        return np.array([e.point for e in self.evaluations]).reshape(len(self.evaluations), self.space.size)
+
+    def loss(self, evaluation: Evaluation, sign: int) -> float:
+        """Its value with lower being better, or infinity if it is pending, failed or infeasible."""
+        value, *outcomes = evaluation.results or (math.nan,)
+        feasible = evaluation.allowed and all(a <= x <= b for x, (a, b) in zip(outcomes, self.limits, strict=False))
+        return -sign * value if feasible and not math.isnan(value) else math.inf
 
     def find(self, suggestion: Suggestion | int) -> int:
         key = suggestion.id if isinstance(suggestion, Suggestion) else suggestion
         if not isinstance(key, Integral) or isinstance(key, bool) or not 0 <= key < len(self.evaluations):
             raise DataError(f"There is no suggestion {key!r}. For inputs from elsewhere, use observe(params, value).")
-        if (
-            isinstance(suggestion, Suggestion)
-            and (self.space.encode([self.space.parse(suggestion.params)]) != self.evaluations[key].point).any()
-        ):
+        if isinstance(suggestion, Suggestion) and not self._matches(suggestion.params, self.evaluations[key]):
             raise DataError(
                 f"Suggestion {key} had other params. For inputs from elsewhere, use observe(params, value)."
             )
         return int(key)
 
-    def evaluation(self, params: dict[str, Any], result: Any) -> Evaluation:
+    def evaluation(self, params: dict[str, Any], result: Any, point: Array | None = None) -> Evaluation:
         """A result is a number, or a dict with "value" and each limited outcome. An exception or None is a failure."""
-        point, failure = self.space.encode([params])[0], (np.nan,) * len(self.names)
+        point, failure = self.space.encode([params])[0] if point is None else point, (np.nan,) * len(self.names)
         if isinstance(result, BaseException):
             return Evaluation(params, point, failure, f"{type(result).__name__}: {result}")
         given = dict(result) if hasattr(result, "keys") else {VALUE: result}
@@ -89,7 +111,7 @@ class Record:
                 f"A result has only {listing(self.names)}, not {listing(unknown)}. Outcomes are named in limits=."
             )
         numbers = {name: _number(name, value) for name, value in given.items()}
-        if bad := [name for name, number in numbers.items() if not np.isfinite(number)]:
+        if bad := [name for name, number in numbers.items() if not math.isfinite(number)]:
             return Evaluation(params, point, failure, f"{bad[0]} was {numbers[bad[0]]}")
         if missing := [name for name in self.names if name not in given]:
             raise DataError(f"The result has no {listing(missing)}. Give a dict with {listing(self.names)}.")
@@ -106,8 +128,7 @@ class Record:
         )
 
     def data(self, sign: int) -> Data:
-        results = self._results()
-        points = np.array([e.point for e in self.evaluations]).reshape(len(results), self.space.size)
+        results, points = self._results(), self.points()
         pending, done = np.array([e.results is None for e in self.evaluations], bool), ~np.isnan(results[:, 0])
         values, outcomes = -sign * results[done, 0], results[done, 1:]
         return Data(
@@ -129,11 +150,17 @@ class Record:
         ]
         columns: dict[str, Any] = {"id": np.arange(len(results))}
         for name, dimension in self.space.dimensions.items():
-            values = [e.params[name] for e in self.evaluations]
+            values = [e.params.get(name, np.nan) for e in self.evaluations]
             columns[name] = pd.Series(values, dtype=object if isinstance(dimension, Choice) else None)
         columns |= dict(zip(self.names, results.T, strict=True))
         columns["status"] = np.select(np.array(states, bool), ["pending", "failed", "done"], "infeasible")
         return pd.DataFrame(columns | {"error": [e.error for e in self.evaluations]})
+
+    def _matches(self, params: dict[str, Any], evaluation: Evaluation) -> bool:
+        own = evaluation.params
+        if len(params) == len(own) and all(params.get(name) is value for name, value in own.items()):
+            return True
+        return bool((self.space.encode([self.space.parse(params)]) == evaluation.point).all())
 
     def _results(self) -> Array:
         unknown = (np.nan,) * len(self.names)
@@ -157,6 +184,8 @@ def _bounds(name: str, pair: Any) -> tuple[float, float]:
 
 
 def _number(name: str, value: Any) -> float:
+    if isinstance(value, float):
+        return float(value)
     if value is None or value is pd.NA:
         return np.nan
     if hasattr(value, "item") and np.prod(np.shape(value)) == 1:

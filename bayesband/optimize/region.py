@@ -90,7 +90,7 @@ class Region:
 
     def remaining(self) -> Array:
         """Every allowed point of a space that can be counted."""
-        everything = list(self.space.everything())
+        everything = self.space.everything()
         points = self.space.encode(list(compress(everything, (satisfies(self.constraints, p) for p in everything))))
         return points[replace(self, constraints=()).allowed(points)]
 

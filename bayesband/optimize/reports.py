@@ -23,7 +23,7 @@ _AT_ONCE, _MOST_JOINT = 2048, 5000
 class Belief:
     def __init__(self, search: GPSearch, data: Data, region: Region, sign: int) -> None:
         self._search, self._region, self._flip = search, region, -sign
-        self.data, self.space = data, region.space
+        self.data, self.space, self.points, self.values = data, region.space, data.points, -sign * data.values
         with quietly(len(data.values)):
             self._process, self._warp = fit = search.fit(data)
         self.noisy = search.is_noisy(fit)
@@ -32,10 +32,6 @@ class Belief:
     def fitted(self) -> Array:
         """The posterior median at the data, with lower being better."""
         return self._warp.invert(_array(self._process.fitted))
-
-    @property
-    def values(self) -> Array:
-        return self._flip * self.data.values
 
     def predict(self, points: Array, ci_prob: float) -> pd.DataFrame:
         check_probability("ci_prob", ci_prob)

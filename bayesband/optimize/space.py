@@ -1,17 +1,20 @@
 """The inputs of a function, and their place in the unit cube where the search works."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesband.arrays import Array
-from bayesband.errors import DataError, check_number, listing
+from bayesband.errors import DataError, check_number, in_row, listing
+from bayesband.frames import as_table
 
 _MOST_COLUMNS = 1000
 _SMOOTH_FROM = 100
@@ -20,12 +23,16 @@ _SMOOTH_FROM = 100
 
 @dataclass(frozen=True)
 class Float:
-    """A number from `low` to `high`. With `log`, each factor of ten gets equal attention."""
+    """A number from `low` to `high`. With `log`, each factor of ten gets equal attention.
+
+    With `when={"kind": "a"}`, or a list of such values, the input exists only under that value of an earlier choice.
+    """
 
     low: float
     high: float
     _: KW_ONLY
     log: bool = False
+    when: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
         if check_number("low", self.low, -1e300, 1e300) > check_number("high", self.high, -1e300, 1e300):
@@ -47,6 +54,9 @@ class Float:
     def values(self) -> Iterable[Any]:
         """All of them, where they can be counted."""
         return [float(self.low)]
+
+    def only_when(self, when: Mapping[str, Any] | None) -> Self:
+        return replace(self, when=when)
 
     def parse(self, name: str, value: Any) -> Any:
         return check_number(f'"{name}"', value, self.low, self.high)
@@ -124,9 +134,10 @@ class Int(Float):
 
 
 class Choice:
-    """One of some values that have no order."""
+    """One of some values that have no order. `when` is as for `Float`."""
 
-    def __init__(self, values: Iterable[Any]) -> None:
+    def __init__(self, values: Iterable[Any], *, when: Mapping[str, Any] | None = None) -> None:
+        self.when = when
         if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
             raise ValueError(f'A Choice takes a list of values, such as ["a", "b"], not {values!r}.')
         self.values = tuple(values)
@@ -139,6 +150,9 @@ class Choice:
         # Any two values lie half the side of the cube apart.
         self._places = np.eye(self.count)[:, : self.width] * (0.5 if self.count == 2 else 0.5**1.5)
 
+    def only_when(self, when: Mapping[str, Any] | None) -> "Choice":
+        return Choice(self.values, when=when)
+
     def parse(self, name: str, value: Any) -> Any:
         if (position := self.position(value)) is None and (position := self._position_as_written(value)) is None:
             raise ValueError(f'"{name}" must be one of {listing(self.values)}, not {value!r}.')
@@ -148,10 +162,10 @@ class Choice:
         return self._places[np.array([self.position(value) for value in values], int)]
 
     def decode(self, columns: Array) -> list[Any]:
-        return [self.values[position] for position in self._nearest(columns)]
+        return [self.values[position] for position in self.positions(columns)]
 
     def snap(self, columns: Array) -> Array:
-        return self._places[self._nearest(columns)]
+        return self._places[self.positions(columns)]
 
     def neighbours(self, columns: Array) -> Array:
         return self._places
@@ -159,11 +173,11 @@ class Choice:
     def at(self, uniforms: Array) -> Array:
         return self._places[np.minimum(uniforms * self.count, self.count - 1).astype(int)]
 
+    def positions(self, columns: Array) -> Array:
+        return (2 * columns @ self._places.T - (self._places**2).sum(1)).argmax(1)
+
     def __repr__(self) -> str:
         return f"Choice([{listing(self.values)}])"
-
-    def _nearest(self, columns: Array) -> Array:
-        return (2 * columns @ self._places.T - (self._places**2).sum(1)).argmax(1)
 
     def position(self, value: Any) -> int | None:
         """An equal value of the same type comes first, so that 1 and True can both be listed."""
@@ -187,7 +201,10 @@ type Dimension = Float | Int | Choice
 
 
 class Space:
-    """Points are rows of the unit cube, with a column for each number and one for each value of a choice."""
+    """Points are rows of the unit cube, with a column for each number and one for each value of a choice.
+
+    An input that does not exist at a point is left out of its params, and its columns hold a stand-in value.
+    """
 
     def __init__(self, dimensions: Mapping[str, Dimension]) -> None:
         if not isinstance(dimensions, Mapping) or not dimensions:
@@ -207,27 +224,75 @@ class Space:
         self.owners = np.repeat(np.arange(len(self.varying)), [d.width for d in self.varying.values()])
         """For each column, its place among the inputs that vary."""
         self.smooth = np.array(smooth, bool)[self.owners]
+        self._conditions = {name: self._condition(name) for name, d in dimensions.items() if d.when is not None}
+        """For each conditional input, the choices that it depends on, with a mask of the values that it needs."""
+        self.stand_ins = {name: d.decode(np.full((1, d.width), 0.5))[0] for name, d in dimensions.items()}
+        self._blanks = {name: dimensions[name].encode([self.stand_ins[name]])[0] for name in self._conditions}
 
     def parse(self, params: Any) -> dict[str, Any]:
-        """Checked values, in the space's order. A constant may be left out."""
+        """Checked values, in the space's order. A constant may be left out, and what does not exist is dropped."""
         if not hasattr(params, "keys"):
             raise DataError(f"Expected values by name for {listing(self.dimensions)}, not {params!r}.")
-        params = {name: next(iter(d.values)) for name, d in self.dimensions.items() if not d.width} | dict(params)
-        if missing := [name for name in self.dimensions if name not in params]:
+        params = {name: self.stand_ins[name] for name, d in self.dimensions.items() if not d.width} | dict(params)
+        if missing := [name for name in self.dimensions if name not in params and name not in self._conditions]:
             raise DataError(f"There is no value for {listing(missing)}, only for {listing(params)}.")
         if unknown := [name for name in params if name not in self.dimensions]:
             raise DataError(f"The space has no input {listing(unknown)}. It has {listing(self.dimensions)}.")
-        try:
-            return {name: dimension.parse(name, params[name]) for name, dimension in self.dimensions.items()}
-        except ValueError as error:
-            raise DataError(str(error)) from None
+        parsed: dict[str, Any] = {}
+        for name, dimension in self.dimensions.items():
+            if self.exists(name, parsed):
+                if name not in params:
+                    raise DataError(f"There is no value for {name!r}, which exists when {dimension.when}.")
+                try:
+                    parsed[name] = dimension.parse(name, params[name])
+                except ValueError as error:
+                    raise DataError(str(error)) from None
+        return parsed
+
+    def as_inputs(self, given: Any, others: Sequence[str] = ()) -> pd.DataFrame:
+        """A table with the inputs and `others`. A dict is one point if it can be, as a value may be a list."""
+        if isinstance(given, Mapping) and not others:
+            with suppress(DataError):
+                return pd.DataFrame([self.parse(given)], dtype=object)
+        table, needed = as_table(given), [name for name in self.varying if name not in self._conditions]
+        if missing := [name for name in (*needed, *others) if name not in table]:
+            raise DataError(f"The table has no column {listing(missing)}. It has {listing(table)}.")
+        return table
+
+    def parse_rows(self, table: pd.DataFrame) -> list[dict[str, Any]]:
+        rows, parsed = table[[name for name in self.dimensions if name in table]].to_dict("records"), []
+        for i, label in enumerate(table.index):
+            with in_row(label):
+                parsed.append(self.parse(rows[i] if rows else {}))
+        return parsed
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {dimension}" for name, dimension in self.dimensions.items())
 
     def encode(self, several: list[dict[str, Any]]) -> Array:
-        return np.hstack([d.encode([params[name] for params in several]) for name, d in self.dimensions.items()])
+        columns = [
+            dimension.encode([params.get(name, self.stand_ins[name]) for params in several])
+            for name, dimension in self.dimensions.items()
+        ]
+        return self._blank(np.concatenate(columns, axis=1))
 
     def decode(self, points: Array) -> list[dict[str, Any]]:
         columns = [dimension.decode(points[:, self.spans[name]]) for name, dimension in self.dimensions.items()]
-        return [dict(zip(self.dimensions, values, strict=True)) for values in zip(*columns, strict=True)]
+        several = [dict(zip(self.dimensions, values, strict=True)) for values in zip(*columns, strict=True)]
+        for name, absent in self._absences(points).items():
+            for row in np.flatnonzero(absent):
+                del several[row][name]
+        return several
+
+    def places(self, points: Array) -> Array:
+        """The reverse of `at`. A choice's value lies in the middle of its share."""
+        columns = [
+            (d.positions(points[:, self.spans[name]]) + 0.5) / d.count
+            if isinstance(d, Choice)
+            else points[:, self.spans[name].start]
+            for name, d in self.varying.items()
+        ]
+        return np.array(columns).T.reshape(len(points), len(columns))
 
     def at(self, uniforms: Array) -> Array:
         """Points from a uniform number for each input that varies."""
@@ -238,13 +303,13 @@ class Space:
                 if isinstance(dimension, Choice)
                 else dimension.snap(points[:, span])
             )
-        return points
+        return self._blank(points)
 
     def snap(self, points: Array) -> Array:
         points = points.clip(0, 1)
         for dimension, span in self._stepped:
             points[:, span] = dimension.snap(points[:, span])
-        return points
+        return self._blank(points)
 
     def neighbours(self, point: Array) -> Array:
         """Points that differ from this one in one integer or choice."""
@@ -253,9 +318,48 @@ class Space:
             own = dimension.neighbours(point[span])
             parts.append(np.tile(point, (len(own), 1)))
             parts[-1][:, span] = own
-        return np.concatenate(parts)
+        return self._blank(np.concatenate(parts))
 
-    def everything(self) -> Iterator[dict[str, Any]]:
+    def everything(self) -> list[dict[str, Any]]:
         """Every set of values of a space that can be counted."""
-        for values in product(*(dimension.values for dimension in self.dimensions.values())):
-            yield dict(zip(self.dimensions, values, strict=True))
+        several: list[dict[str, Any]] = [{}]
+        for name, dimension in self.dimensions.items():
+            extensions = [{name: value} for value in dimension.values]
+            several = [some | more for some in several for more in (extensions if self.exists(name, some) else [{}])]
+        return several
+
+    def _condition(self, name: str) -> dict[str, tuple[Choice, Array]]:
+        when, earlier, condition = (
+            self.dimensions[name].when,
+            list(self.dimensions)[: list(self.dimensions).index(name)],
+            {},
+        )
+        if not isinstance(when, Mapping):
+            raise TypeError(f'when= names a choice and its values, as in {{"kind": ["a", "b"]}}, not {when!r}.')
+        for parent, values in when.items():
+            if parent not in earlier or not isinstance(choice := self.dimensions[parent], Choice):
+                raise ValueError(f'"{name}" depends on {parent!r}, which must be a Choice that comes before it.')
+            several = values if isinstance(values, list | tuple | set) and choice.position(values) is None else [values]
+            needed = [choice.position(choice.parse(parent, value)) for value in several]
+            condition[parent] = choice, np.isin(np.arange(choice.count), np.array(needed, int))
+        return condition
+
+    def exists(self, name: str, params: Mapping[str, Any]) -> bool:
+        needs = self._conditions.get(name, {}).items()
+        return all(parent in params and mask[choice.position(params[parent])] for parent, (choice, mask) in needs)
+
+    def _absences(self, points: Array) -> dict[str, Array]:
+        absences: dict[str, Array] = {}
+        positions: dict[str, Array] = {}
+        for name, condition in self._conditions.items():
+            absences[name] = np.zeros(len(points), bool)
+            for parent, (choice, mask) in condition.items():
+                if parent not in positions:
+                    positions[parent] = choice.positions(points[:, self.spans[parent]])
+                absences[name] |= ~mask[positions[parent]] | absences.get(parent, False)
+        return absences
+
+    def _blank(self, points: Array) -> Array:
+        for name, absent in self._absences(points).items():
+            points[absent, self.spans[name]] = self._blanks[name]
+        return points

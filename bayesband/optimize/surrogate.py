@@ -61,6 +61,19 @@ class GP:
             raise TypeError(f"likelihood must be a GaussianLikelihood, not {self.likelihood!r}.")
 
 
+def check_gp(gp: GP | None) -> GP:
+    if not isinstance(gp, GP | None):
+        raise TypeError(f"gp must be a bb.GP, as in bb.GP(kernel), not {gp!r}.")
+    return gp or GP()
+
+
+def check_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=name).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(f"torch cannot work in float64 on the device {name!r}: {error}") from error
+
+
 class Fit(NamedTuple):
     process: Process
     warp: Warp
@@ -78,7 +91,7 @@ class Surrogate:
         kernel = named_kernel(gp.kernel, columns, inputs) if isinstance(gp.kernel, str) else gp.kernel
         if isinstance(gp.kernel, str) and not self._profiled:
             kernel = gpytorch.kernels.ScaleKernel(
-                kernel, outputscale_prior=_log_normal(0, 2), outputscale_constraint=_above(0)
+                kernel, outputscale_prior=log_normal(0, 2), outputscale_constraint=above(0)
             )
         mean = gp.mean or (gpytorch.means.ZeroMean() if self._profiled else gpytorch.means.ConstantMean())
         self.prior = deepcopy(Prior(kernel, mean, gp.likelihood or _likelihood(noise))).to(device, torch.float64)
@@ -158,8 +171,8 @@ def named_kernel(name: str, columns: int, inputs: int) -> gpytorch.kernels.Kerne
     center = math.log(0.3 * math.sqrt(inputs))
     options = {
         "ard_num_dims": columns,
-        "lengthscale_prior": _log_normal(center, 1),
-        "lengthscale_constraint": _above(0.005),
+        "lengthscale_prior": log_normal(center, 1),
+        "lengthscale_constraint": above(0.005),
     }
     kernel = (
         gpytorch.kernels.RBFKernel(**options)
@@ -171,18 +184,18 @@ def named_kernel(name: str, columns: int, inputs: int) -> gpytorch.kernels.Kerne
 
 
 def _likelihood(noise: float | None) -> gpytorch.likelihoods.GaussianLikelihood:
-    prior = _log_normal(-10, 5) if noise is None else None
-    likelihood = gpytorch.likelihoods.GaussianLikelihood(prior, _above(_NUGGET)).double()
+    prior = log_normal(-10, 5) if noise is None else None
+    likelihood = gpytorch.likelihoods.GaussianLikelihood(prior, above(_NUGGET)).double()
     likelihood.noise = 1e-3 if noise is None else 10 * _NUGGET
     return likelihood.requires_grad_(noise is None)
 
 
-def _log_normal(center: float, spread: float) -> LogNormalPrior:
+def log_normal(center: float, spread: float) -> LogNormalPrior:
     """With its mode, which is what a fit is drawn to, at `exp(center)`."""
     return LogNormalPrior(center + spread**2, spread)
 
 
-def _above(least: float) -> GreaterThan:
+def above(least: float) -> GreaterThan:
     return GreaterThan(torch.tensor(least, dtype=torch.float64), transform=torch.exp, inv_transform=torch.log)
 
 

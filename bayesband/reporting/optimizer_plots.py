@@ -1,37 +1,62 @@
 """Plots of an optimiser. Each draws on the axes that it is given, or on new ones, and returns them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.spatial.distance import cdist
 
 from bayesband.arrays import Array
-from bayesband.optimize.space import Choice, Dimension
+from bayesband.errors import listing
+from bayesband.optimize.space import Choice, Dimension, Space
 from bayesband.reporting.plots import COLORS, add_legend, new_axes
-
-if TYPE_CHECKING:
-    from bayesband.optimize.reports import Belief
 
 _MOST_SLICES = 24
 
 
-def plot_posterior(belief: "Belief", center: dict[str, Any], names: Sequence[str], axes: Any = None) -> Array:
-    """Inputs that are not named stay at `center`."""
+class Belief(Protocol):
+    """A model of the function, and the points that it has seen."""
+
+    space: Space
+    points: Array
+    values: Array
+
+    def predict(self, points: Array, ci_prob: float) -> pd.DataFrame: ...
+
+
+def check_names(space: Space, names: Sequence[str]) -> None:
+    if unknown := [name for name in names if name not in space.varying]:
+        raise ValueError(f"The space has no varying input {listing(unknown)}. It has {listing(space.varying)}.")
+
+
+def plot_posterior(
+    belief: Belief,
+    center: dict[str, Any],
+    names: Sequence[str],
+    acquisition: Callable[[Array], Array] | None,
+    axes: Any,
+) -> Array:
+    """Inputs that are not named stay at `center`. With no `acquisition`, the points' density is shown."""
+    names = names or [name for name in belief.space.varying if name in center]
+    title, attention = (
+        ("Acquisition", acquisition) if acquisition else ("Evaluations", partial(_density, belief, names))
+    )
     if not 0 < len(names) <= _MOST_SLICES:
         raise ValueError(f"Name from 1 to {_MOST_SLICES} inputs to plot, as in plot('x', 'y').")
     if len(names) == 1:
         top, bottom = axes = _panels(axes, 2, nrows=2, figsize=(7, 4.8), sharex=True, height_ratios=(3, 1))
         positions, points = _slice(belief, center, names[0], top, legend=True)
-        _band(new_axes(bottom, "", "Acquisition"), belief, names[0], positions, belief.acquisition(points))
+        _band(new_axes(bottom, "", title), belief, names[0], positions, attention(points))
         top.set_xlabel("")
     elif len(names) == 2:
         axes = _panels(axes, 3, ncols=3, figsize=(12, 3.8), sharey=True)
-        _maps(belief, center, names, axes)
+        _maps(belief, center, names, title, attention, axes)
     else:
         columns = len(names) if len(names) <= 4 else 3 + (len(names) > 6)
         rows = -(-len(names) // columns)
@@ -63,6 +88,19 @@ def plot_convergence(history: pd.DataFrame, sign: int, ax: Axes | None = None) -
     return ax
 
 
+def _density(belief: Belief, names: Sequence[str], points: Array) -> Array:
+    """Of the evaluations along these inputs, from 0 to 1."""
+    columns = np.r_[tuple(belief.space.spans[name] for name in names)]
+    density = np.exp(
+        -cdist(points[:, columns], belief.points[:, columns], "sqeuclidean") / (2 * (0.02 * len(names) ** 1.5) ** 2)
+    ).sum(1)
+    return density / (density.max() or 1)
+
+
+def _dot(belief: Belief) -> float:
+    return float(np.clip(40 / np.sqrt(len(belief.points)), 1, 4))
+
+
 def _panels(given: Any, count: int, **layout: Any) -> Array:
     if given is not None and np.size(given) != count:
         raise ValueError(f"This plot needs {count} axes, not {np.size(given)}.")
@@ -72,7 +110,7 @@ def _panels(given: Any, count: int, **layout: Any) -> Array:
     return axes[:count]
 
 
-def _slice(belief: "Belief", center: dict[str, Any], name: str, ax: Axes, legend: bool) -> tuple[Array, Array]:
+def _slice(belief: Belief, center: dict[str, Any], name: str, ax: Axes, legend: bool) -> tuple[Array, Array]:
     dimension = belief.space.dimensions[name]
     values = _along(dimension, 300)
     points, positions = belief.space.encode([center | {name: value} for value in values]), _positions(dimension, values)
@@ -82,14 +120,14 @@ def _slice(belief: "Belief", center: dict[str, Any], name: str, ax: Axes, legend
     line = ax.plot(positions, table["median"], "s" if isinstance(dimension, Choice) else "-", color=COLORS[0])
     marks = {"median": line[0], "89% interval": band}
     if len(belief.space.varying) == 1:
-        [marks["evaluations"]] = ax.plot(_observed(belief, name), belief.values, "ko", markersize=4)
+        [marks["evaluations"]] = ax.plot(_observed(belief, name), belief.values, "ko", markersize=_dot(belief))
     marks["best"] = ax.axvline(_positions(dimension, [center[name]])[0], color=COLORS[1], linestyle="--", linewidth=1)
     if legend:
         add_legend(ax, list(marks.values()), marks, loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
     return positions, points
 
 
-def _band(ax: Axes, belief: "Belief", name: str, positions: Array, upper: Any, lower: Any = 0) -> Any:
+def _band(ax: Axes, belief: Belief, name: str, positions: Array, upper: Any, lower: Any = 0) -> Any:
     dimension = belief.space.dimensions[name]
     _label(ax.xaxis, name, dimension)
     if isinstance(dimension, Choice):
@@ -98,7 +136,14 @@ def _band(ax: Axes, belief: "Belief", name: str, positions: Array, upper: Any, l
     return ax.fill_between(positions, lower, upper, color=COLORS[0], alpha=0.25, linewidth=0)
 
 
-def _maps(belief: "Belief", center: dict[str, Any], names: Sequence[str], axes: Array) -> None:
+def _maps(
+    belief: Belief,
+    center: dict[str, Any],
+    names: Sequence[str],
+    last: str,
+    attention: Callable[[Array], Array],
+    axes: Array,
+) -> None:
     dimensions = [belief.space.dimensions[name] for name in names]
     across, up = (_along(dimension, 70) for dimension in dimensions)
     points = belief.space.encode([center | dict(zip(names, (x, y), strict=True)) for y, x in product(up, across)])
@@ -106,16 +151,16 @@ def _maps(belief: "Belief", center: dict[str, Any], names: Sequence[str], axes: 
     layers = {
         "Median": table["median"],
         "Width of the 89% interval": table.upper - table.lower,
-        "Acquisition": belief.acquisition(points),
+        last: attention(points),
     }
     for ax, (title, values) in zip(axes, layers.items(), strict=True):
         grid = np.reshape(values, (len(up), len(across)))
-        wide = title != "Acquisition" and grid.max() > 1000 * grid.min() > 0
+        wide = title != last and grid.max() > 1000 * grid.min() > 0
         mesh = ax.pcolormesh(
             *map(_positions, dimensions, (across, up)), grid, cmap="cividis", norm="log" if wide else None
         )
         ax.figure.colorbar(mesh, ax=ax)
-        ax.plot(*(_observed(belief, name) for name in names), "wo", markeredgecolor="black", markersize=4)
+        ax.plot(*(_observed(belief, name) for name in names), "wo", markeredgecolor="black", markersize=_dot(belief))
         ax.plot(
             *(_positions(d, [center[name]]) for d, name in zip(dimensions, names, strict=True)),
             "*",
@@ -137,9 +182,14 @@ def _positions(dimension: Dimension, values: Sequence[Any]) -> Array:
     return np.array([dimension.position(value) for value in values] if isinstance(dimension, Choice) else values)
 
 
-def _observed(belief: "Belief", name: str) -> Array:
-    values = [params[name] for params in belief.space.decode(belief.data.points)]
-    return _positions(belief.space.dimensions[name], values)
+def _observed(belief: Belief, name: str) -> Array:
+    """NaN where the input does not exist."""
+    several = belief.space.decode(belief.points)
+    positions = np.full(len(several), np.nan)
+    positions[[name in params for params in several]] = _positions(
+        belief.space.dimensions[name], [params[name] for params in several if name in params]
+    )
+    return positions
 
 
 def _label(axis: Any, name: str, dimension: Dimension) -> None:

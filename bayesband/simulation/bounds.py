@@ -9,7 +9,7 @@ from bayesband.model import BanditModel
 from bayesband.model.declaration import REWARD
 from bayesband.model.payoff import Payoff
 
-NAMES = ("Lai-Robbins", "sqrt(KT) / 20")
+NAMES = ("Lai-Robbins, asymptotic", "sqrt(KT) / 20, worst case")
 
 
 def lower_bounds(model: BanditModel, rewards: Array, sign: int, steps: Array) -> Array | None:

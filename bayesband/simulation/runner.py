@@ -41,7 +41,7 @@ def play(rules: Rules, strategy: Strategy, chunk: Chunk) -> Score:
     agent = Agent(rules.inference, strategy, chunk.runs, branch(chunk.seed, 0), ragged=callable(rules.delay))
     session = world.open(Seating(chunk, luck, strategy.sign, plays, agent.score))
     feedback = _feedback(rules, agent, chunk)
-    score = Score(chunk.runs, arms, rules.checkpoints, plays, strategy.sign, world.regret, agent.purse)
+    score = Score(chunk.runs, arms, rules.checkpoints, plays, strategy.sign, world, agent.purse)
     width = max(arms, sum(values[0].size for values in chunk.truths.values()))
     length, next_check = 1 if world.adaptive else max(1, _CELLS_IN_BLOCK // (chunk.runs * width)), 1
 

@@ -5,7 +5,8 @@ from numba import njit
 
 from bayesband.arrays import Array
 from bayesband.costs import PASS, Purse
-from bayesband.simulation.world import Block, Regret
+from bayesband.simulation.casino import Casino
+from bayesband.simulation.world import Block, ModelWorld
 from bayesband.summaries import best_share
 
 
@@ -13,9 +14,23 @@ class Score:
     """Steps are counted in windows, each of which ends at a checkpoint. A run that has stopped plays no more."""
 
     def __init__(
-        self, runs: int, arms: int, checkpoints: Array, plays: int, sign: int, regret: Regret, purse: Purse | None
+        self,
+        runs: int,
+        arms: int,
+        checkpoints: Array,
+        plays: int,
+        sign: int,
+        world: ModelWorld | Casino,
+        purse: Purse | None,
     ) -> None:
-        self._checkpoints, self._plays, self._sign, self._kind, self._purse = checkpoints, plays, sign, regret, purse
+        self._checkpoints, self._plays, self._sign, self._kind, self._purse = (
+            checkpoints,
+            plays,
+            sign,
+            world.regret,
+            purse,
+        )
+        self._steady = world.steady
         self._gaps, self._totals = np.zeros((runs, len(checkpoints))), np.zeros((runs, 1, arms))
         self._ends, self._winners = np.full(runs, checkpoints[-1]), np.full((runs, 1, arms), np.nan)
         self.stopped = np.zeros(runs, bool)
@@ -33,7 +48,7 @@ class Score:
         if self._purse:
             gains = self._purse.gains(gains)
         if own_regret is None:
-            benchmark = self._benchmark(gains, len(steps))
+            benchmark = self._benchmark(gains, steps)
         else:
             benchmark = (own_regret + np.take_along_axis(gains[:, 0], arms, 1).sum(1))[:, None]
         windows, counts = self._checkpoints.searchsorted(steps + 1), (self.plays_by_arm, self.plays_by_rank)
@@ -59,13 +74,13 @@ class Score:
             # The arm that gives most now need not be the best to play.
             self.simple_regret[:] = self.error[:] = self.best_plays[:] = np.nan
 
-    def _benchmark(self, gains: Array, steps: int) -> Array:
+    def _benchmark(self, gains: Array, steps: Array) -> Array:
         """What there was to earn at each step, shape (run, step or 1)."""
         if self._purse and self._purse.costs.budget is not None:
-            return self._purse.most_per_round(gains, self._checkpoints[-1])
+            return self._purse.most_per_round(gains, steps, self._checkpoints[-1], self._steady)
         if self._kind != "static":
             return self._best(gains)
-        each = np.broadcast_to(gains, (len(gains), steps, gains.shape[2]))
+        each = np.broadcast_to(gains, (len(gains), len(steps), gains.shape[2]))
         totals = np.concatenate([self._totals, each], axis=1).cumsum(1)
         self._totals = totals[:, -1:]
         return np.diff(self._best(totals), axis=1)

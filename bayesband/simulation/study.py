@@ -158,7 +158,7 @@ class Study:
 def _measure(rules: Rules, strategy: Strategy) -> str:
     costs, arms = strategy.costs, "arm" if rules.plays == 1 else f"{rules.plays} arms"
     if costs and costs.budget is not None:
-        return "the best way to spend the budget evenly"
+        return "the best way to spend the budget"
     against = {
         "dynamic": f"the best {arms}" + " at each step" * (not rules.world.steady),
         "static": f"the best fixed {arms} in hindsight",

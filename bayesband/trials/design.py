@@ -7,7 +7,7 @@ from typing import Any
 import pymc as pm
 
 from bayesband.direction import Direction
-from bayesband.errors import listing
+from bayesband.errors import describe, listing
 from bayesband.randomness import RandomSeed, seed_sequence
 from bayesband.trials import calibration, interim
 from bayesband.trials.allocation import Allocation, Fixed
@@ -173,7 +173,7 @@ class Design:
         return [(heading, text) for heading, text in lines if text]
 
     def __repr__(self) -> str:
-        return "\n".join(["Design", *(f"  {heading + ':':<14}{text}" for heading, text in self.describe())])
+        return describe("Design", self.describe())
 
 
 def compare(

@@ -133,13 +133,14 @@ def test_regret_with_costs_and_a_budget():
     study = simulate(model, [bb.Uniform(), THOMPSON], costs=bb.Costs(2, budget=101), **options)
     assert (study.plays == 50).all()
     assert_regret(study, "Uniform", 50.5 * 0.6 - 50 * 0.4)
+    assert study.regret.min() > -1e-9
 
 
 @given(st.lists(st.tuples(st.floats(-1, 1), st.floats(0.1, 2)), min_size=1, max_size=6), st.floats(0.01, 3))
 def test_the_budgets_benchmark_solves_the_linear_programme(arms, pace):
     gains, prices = np.array(arms).T.copy()
     solved = optimize.linprog(-gains, [prices, np.ones(len(prices))], [pace, 1])
-    assert _values(gains[None, None], prices, pace).item() == pytest.approx(-solved.fun, abs=1e-6)
+    assert _values(gains[None, None], prices, pace)[0].item() == pytest.approx(-solved.fun, abs=1e-6)
 
 
 @pytest.mark.parametrize(

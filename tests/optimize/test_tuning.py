@@ -1,0 +1,151 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn import datasets
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GroupKFold, KFold, RandomizedSearchCV, cross_val_score
+from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import bayesband as bb
+
+X, Y = datasets.load_iris(return_X_y=True)
+
+
+class Bowl(BaseEstimator):
+    def __init__(self, a=0.0, b=1.0, kind="plain"):
+        self.a, self.b, self.kind = a, b, kind
+
+    def fit(self, X, y):
+        if self.kind == "broken":
+            raise RuntimeError("It broke.")
+        return self
+
+    def score(self, X, y):
+        return -((self.a - 0.7) ** 2) - (np.log10(self.b) + 1) ** 2
+
+
+@parametrize_with_checks(
+    [
+        bb.BayesSearchCV(
+            LogisticRegression(),
+            {"C": bb.Float(0.1, 10, log=True)},
+            n_iter=2,
+            cv=2,
+            error_score="raise",
+            random_state=0,
+        ),
+        bb.BayesSearchCV(
+            Ridge(),
+            [{"alpha": [0.1, 1]}, {"alpha": bb.Float(1, 2)}],
+            n_iter=2,
+            cv=2,
+            error_score="raise",
+            random_state=0,
+        ),
+    ],
+)
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("method", ["auto", "forest"])
+def test_it_beats_randomized_search_at_an_equal_count(method):
+    distributions, options = {"a": stats.norm(0, 2), "b": stats.loguniform(1e-4, 100)}, {"n_iter": 40, "cv": 2}
+    ours = [
+        bb.BayesSearchCV(Bowl(), distributions, method=method, random_state=s, **options).fit(X, Y) for s in range(3)
+    ]
+    random = [RandomizedSearchCV(Bowl(), distributions, random_state=s, **options).fit(X, Y) for s in range(20)]
+    assert min(search.best_score_ for search in ours) > np.quantile([search.best_score_ for search in random], 0.7)
+    assert ours[0].cv_results_.keys() == random[0].cv_results_.keys()
+
+
+def test_every_kind_of_distribution_keeps_to_its_values():
+    class Draws:
+        def rvs(self, random_state):
+            return random_state.choice([0.5, 2.0])
+
+    grids = [
+        {"a": stats.randint(3, 6), "b": Draws(), "kind": ["one"]},
+        {"a": stats.poisson(1e4), "b": np.array([10, 0.1, 1]), "kind": ("two",)},
+        {"kind": ["three", "four"], "a": bb.Int(-2, -1, when={"kind": "four"})},
+    ]
+    tried = pd.DataFrame(
+        bb.BayesSearchCV(Bowl(), grids, n_iter=40, cv=2, random_state=0).fit(X, Y).cv_results_["params"]
+    )
+    by_kind = dict(list(tried.groupby("kind")))
+    assert set(by_kind["one"].a) <= {3, 4, 5}
+    assert (set(by_kind["one"].b) | set(by_kind["two"].b)) <= {0.5, 2, 10, 0.1, 1}
+    assert by_kind["two"].a.between(9500, 10_500).all()
+    assert (by_kind["three"].a.isna().all(), set(by_kind["four"].a) <= {-2, -1}) == (True, True)
+    assert not tried.duplicated().any()
+
+
+def test_a_small_grid_ends_early_and_meets_the_same_shuffled_folds():
+    search = bb.BayesSearchCV(SVC(C=0.05), {"cache_size": [100, 200, 300]}, cv=KFold(3, shuffle=True), n_jobs=2).fit(
+        X, Y
+    )
+    assert len(search.cv_results_["params"]) == 3
+    assert np.ptp(search.cv_results_["split0_test_score"]) == 0
+
+
+def test_a_failing_fit_is_recorded_and_the_search_goes_on():
+    distributions = {"kind": ["broken", "plain"], "a": stats.uniform()}
+    search = bb.BayesSearchCV(
+        Bowl(), distributions, n_iter=15, cv=2, first=[{"kind": "broken", "a": 0.5}], random_state=0
+    )
+    with pytest.warns(FitFailedWarning, match="It broke"):
+        table = pd.DataFrame(search.fit(X, Y).cv_results_)
+    assert len(table) == 15
+    assert (table.mean_test_score.isna() == (table.param_kind == "broken")).all()
+    assert 0 < table.mean_test_score.isna().sum() < 7
+    assert table.params[table.rank_test_score.idxmin()] == search.best_params_ == table.params[search.best_index_]
+    with pytest.raises(ValueError, match="It broke"):
+        bb.BayesSearchCV(Bowl("broken", kind="broken"), {"a": stats.uniform()}, n_iter=1000, cv=2).fit(X, Y)
+    with pytest.raises(RuntimeError, match="It broke"):
+        search.set_params(error_score="raise").fit(X, Y)
+
+
+def test_groups_several_scorers_and_steps_to_choose_from():
+    pipeline = Pipeline([("model", SVC())])
+    grids = [
+        {"model": [SVC()], "model__C": bb.Float(1e-3, 10, log=True)},
+        {"model": [LogisticRegression(max_iter=500)]},
+    ]
+    options = {"scoring": ["accuracy", "f1_macro"], "refit": "f1_macro", "cv": GroupKFold(3), "n_iter": 8}
+    search = bb.BayesSearchCV(pipeline, grids, random_state=0, **options).fit(X, Y, groups=np.arange(150) % 3)
+    scores = cross_val_score(
+        search.best_estimator_, X, Y, groups=np.arange(150) % 3, cv=GroupKFold(3), scoring="f1_macro"
+    )
+    assert search.best_score_ == pytest.approx(scores.mean())
+
+
+def test_no_candidate_starts_after_the_time_budget():
+    search = bb.BayesSearchCV(Bowl(), {"a": stats.uniform()}, n_iter=10**6, time_budget=1e-9, cv=2).fit(X, Y)
+    assert len(search.cv_results_["params"]) == 1
+
+
+def test_a_pipeline_is_found_for_an_untidy_table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"size": rng.normal(1e4, 1e3, 240), "colour": rng.choice(["red", "blue", None], 240), "noise": rng.random(240)}
+    )
+    labels = np.where((table["size"] > 1e4) ^ (table.colour == "red"), "yes", "no")
+    table.loc[::7, "noise"] = np.nan
+    search = bb.PipelineSearchCV(n_iter=8, cv=3, random_state=0).fit(table[:160], labels[:160])
+    assert search.score(table[160:], labels[160:]) > 0.88
+    assert set(search.predict(table[160:].assign(colour="green"))) <= set(search.classes_) == {"yes", "no"}
+    assert len({type(params["model"]) for params in search.cv_results_["params"][:5]}) == 5
+
+
+def test_a_pipeline_is_found_for_regression():
+    x, y = datasets.make_friedman1(200, random_state=0)
+    search = bb.PipelineSearchCV("regression", n_iter=7, cv=3, random_state=0).fit(x, 1e6 * y)
+    assert search.best_score_ > cross_val_score(Ridge(), x, y, cv=3).mean()
+    assert not hasattr(search, "predict_proba")
+    with pytest.raises(ValueError, match=r'PipelineSearchCV\("regression"\)'):
+        bb.PipelineSearchCV().fit(x, y)
