@@ -33,6 +33,11 @@ type Params = dict[str, Any]
 type Score = Callable[[Params], float]
 
 
+def usual_only(space: Space, usual: list[Params], score: Score, seconds: float, seed: int) -> None:
+    for params in usual:
+        score(params)
+
+
 def random_search(space: Space, usual: list[Params], score: Score, seconds: float, seed: int) -> None:
     rng, end = np.random.default_rng(seed), time.monotonic() + seconds
     while time.monotonic() < end:
@@ -108,11 +113,17 @@ def contest(data: str, seed: int, seconds: float) -> list[dict[str, Any]]:
     x, y = load(return_X_y=True)
     x, x_test, y, y_test = train_test_split(x, y, test_size=1 / 3, random_state=seed)
     cv = (StratifiedKFold if kind == "classification" else KFold)(5, shuffle=True, random_state=seed)
+    bb.PipelineSearchCV(kind, n_iter=1).fit(x, y)  # so that no search pays for the imports
     search = bb.PipelineSearchCV(kind, time_budget=seconds, cv=cv, random_state=seed).fit(x, y)
     results = {"bayesband": (search.score(x_test, y_test), search.best_score_, len(search.cv_results_["params"]))}
-    pipeline, dimensions, usual = pipeline_space(kind, len(y), seed)
+    pipeline, dimensions, usual = pipeline_space(kind, True, seed)
     space = Space(dimensions)
-    for name, peer in {"random": random_search, "hyperopt": hyperopt_tpe, "Optuna TPE": tpe}.items():
+    for name, peer in {
+        "usual settings": usual_only,
+        "random": random_search,
+        "hyperopt": hyperopt_tpe,
+        "Optuna TPE": tpe,
+    }.items():
         tried: list[tuple[float, Any]] = []
 
         def score(params: Params, tried: list = tried) -> float:

@@ -147,15 +147,19 @@ def judged(problem: problems.Problem, sd: float, seed: int, guided: bool) -> flo
 
 
 def preference() -> pd.DataFrame:
-    """Regret after 30 chosen comparisons and after 60 random ones, under the same model, over 30 paired seeds.
+    """Regret after 30 chosen comparisons and after 60 random ones, under the same model, over 20 paired seeds.
 
-    The judge's noise is a fifth of the function's interquartile range.
+    The judge's noise is a fifth or a fiftieth of the function's interquartile range.
     """
-    rows = {}
-    for name in ("Six-hump camel 2", "Powell 4", "Hartmann 6", "Mixed training 5"):
-        problem = problems.HELD_OUT[name]
-        sd = stats.iqr([problem.function(**params) for params in at_random(space_of(problem), 2000, 0)]) / 5
-        rows[name] = paired(*([judged(problem, sd, seed, guided) for seed in range(30)] for guided in (True, False)))
+    names, rows = ("Six-hump camel 2", "Powell 4", "Hartmann 6", "Mixed training 5"), {}
+    ideal = problems.box(lambda x: np.linalg.norm(x - [0.8, 0.35, 0.15, 0.6]), [(0, 1)] * 4, 0, 30)
+    for name, problem in ({"Distance from an ideal 4": ideal} | {n: problems.HELD_OUT[n] for n in names}).items():
+        spread = stats.iqr([problem.function(**params) for params in at_random(space_of(problem), 2000, 0)])
+        for share in (5, 50):
+            regrets = [
+                [judged(problem, spread / share, seed, guided) for seed in range(20)] for guided in (True, False)
+            ]
+            rows[name, f"1/{share}"] = paired(*regrets)
     return pd.DataFrame(rows).T
 
 

@@ -52,7 +52,8 @@ class Optimizer:
     budget
         How many evaluations there will be, if known. The last four methods size themselves by it.
     lipschitz
-        For those four, the most that the value can change across the whole range of an input. None estimates it.
+        For those four, the steepest slope, for a step in all inputs at once, with each one's range as its unit.
+        None estimates it.
     acquisition
         For "gp": "ei", "pi", "ucb", "thompson" or "variance", or an `Acquisition`.
     gp

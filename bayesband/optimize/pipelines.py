@@ -1,12 +1,14 @@
 """A search over preprocessing, model and settings together, for tables."""
 
+import time
 import warnings
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     ExtraTreesClassifier,
@@ -16,37 +18,51 @@ from sklearn.ensemble import (
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectPercentile, f_classif, f_regression
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, PowerTransformer, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, PowerTransformer, StandardScaler
 from sklearn.svm import SVC, SVR
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from bayesband.optimize.columns import Columns
 from bayesband.optimize.space import Choice, Float, Int
 from bayesband.optimize.tuning import BayesSearchCV
 
 type Kind = Literal["classification", "regression"]
 
-_MOST_KERNEL_ROWS = 10_000
-"""Past this, one support vector machine could take the whole budget."""
+_COPIED = (
+    "best_estimator_",
+    "best_params_",
+    "best_score_",
+    "cv_results_",
+    "classes_",
+    "n_features_in_",
+    "feature_names_in_",
+)
+_MOST_KERNEL_ROWS, _KERNEL_ROWS_IN_A_SECOND = 10_000, 1000
+"""A support vector machine's time grows with the square of the rows. Past these, one could take the whole budget."""
 
 
-def pipeline_space(kind: Kind, rows: int, seed: int = 0) -> tuple[Pipeline, dict[str, Any], list[dict[str, Any]]]:
+def pipeline_space(kind: Kind, kernels: bool, seed: int) -> tuple[Pipeline, dict[str, Any], list[dict[str, Any]]]:
     """A pipeline, the space of its steps and their settings, and each model with its usual settings."""
     classify, svm = kind == "classification", "model__" if kind == "classification" else "model__regressor__"
     linear = LogisticRegression(max_iter=300) if classify else Ridge()
-    kernel = SVC() if classify else TransformedTargetRegressor(SVR(), transformer=StandardScaler())
+    kernel = (
+        SVC(max_iter=10**6)
+        if classify
+        else TransformedTargetRegressor(SVR(max_iter=10**6), transformer=StandardScaler())
+    )
     near = KNeighborsClassifier() if classify else KNeighborsRegressor()
     trees = (ExtraTreesClassifier if classify else ExtraTreesRegressor)(random_state=seed)
     boosted = (HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor)(random_state=seed)
     settings: list[tuple[Any, dict[str, tuple[Any, Any]]]] = [
-        (linear, {"model__C" if classify else "model__alpha": (Float(1e-3, 1e3, log=True), 1.0)}),
+        (linear, {"model__alpha": (Float(1e-3, 1e3, log=True), 1.0)}),
         (
             near,
             {
@@ -63,7 +79,7 @@ def pipeline_space(kind: Kind, rows: int, seed: int = 0) -> tuple[Pipeline, dict
             },
         ),
     ]
-    if rows <= _MOST_KERNEL_ROWS:
+    if kernels:
         settings.insert(
             1, (kernel, {f"{svm}C": (Float(0.03, 1e3, log=True), 1.0), f"{svm}gamma": (Float(1e-4, 3, log=True), 0.02)})
         )
@@ -84,35 +100,15 @@ def pipeline_space(kind: Kind, rows: int, seed: int = 0) -> tuple[Pipeline, dict
         | {name: value for name, (_, value) in own.items()}
         for model, own in settings
     ]
-    columns = ColumnTransformer(
-        [
-            ("numbers", SimpleImputer(strategy="median", add_indicator=True), _numeric_columns),
-            ("labels", OneHotEncoder(handle_unknown="ignore", max_categories=30, sparse_output=False), _other_columns),
-        ]
-    )
-    return (
-        Pipeline([("columns", columns), ("scale", "passthrough"), ("reduce", "passthrough"), ("model", linear)]),
-        space,
-        usual,
-    )
-
-
-def _numeric_columns(table: Any) -> Any:
-    return (
-        make_column_selector(dtype_include="number")(table)
-        if isinstance(table, pd.DataFrame)
-        else list(range(np.shape(table)[1]))
-    )
-
-
-def _other_columns(table: Any) -> Any:
-    return make_column_selector(dtype_exclude="number")(table) if isinstance(table, pd.DataFrame) else []
+    steps = [("columns", Columns()), ("scale", "passthrough"), ("reduce", "passthrough"), ("model", linear)]
+    return Pipeline(steps), space, usual
 
 
 class PipelineSearchCV(BaseEstimator):
     """Picks a scaler, a reduction of the features, a model and their settings, by cross-validation.
 
-    Missing numbers are imputed, and a DataFrame's other columns are one-hot encoded. Each model is first tried with its
+    Missing numbers are imputed, dates count as numbers, and other columns are one-hot encoded.
+    Each model is first tried with its
     usual settings. A fit that fails is recorded in `cv_results_`, and the search goes on.
 
     Parameters
@@ -124,7 +120,8 @@ class PipelineSearchCV(BaseEstimator):
     n_iter
         The most candidates to try.
     scoring, cv, n_jobs, random_state
-        As for `BayesSearchCV`. A number of folds shuffles the rows.
+        As for `BayesSearchCV`. There is one scorer. A number of folds shuffles the rows, and is lowered to the size of
+        the smallest class.
 
     Attributes
     ----------
@@ -147,32 +144,35 @@ class PipelineSearchCV(BaseEstimator):
         self.kind, self.time_budget, self.n_iter, self.scoring = kind, time_budget, n_iter, scoring
         self.cv, self.n_jobs, self.random_state = cv, n_jobs, random_state
 
-    def fit(self, X: Any, y: Any, **params: Any) -> Self:
-        if self.kind not in ("classification", "regression"):
-            raise ValueError(f'kind must be "classification" or "regression", not {self.kind!r}.')
-        if self.kind == "classification" and type_of_target(y, "y", raise_unknown=True) == "continuous":
-            raise ValueError('The target is continuous. Use PipelineSearchCV("regression").')
-        seed, cv = int(check_random_state(self.random_state).randint(2**31)), self.cv
-        if isinstance(cv, int):
-            cv = (StratifiedKFold if self.kind == "classification" else KFold)(cv, shuffle=True, random_state=seed)
-        pipeline, space, usual = pipeline_space(self.kind, len(y), seed)
-        options = {name: getattr(self, name) for name in ("time_budget", "n_iter", "scoring", "n_jobs")}
-        search = BayesSearchCV(pipeline, space, first=usual, cv=cv, random_state=seed, **options)
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        started, y = time.monotonic(), self._checked_target(y)
+        if isinstance(self.scoring, list | tuple | set | dict):
+            raise ValueError("A pipeline search takes one scorer.")
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        folds = self._folds(X, y, groups, seed)
+        pipeline, space, usual = pipeline_space(self.kind, self._affords_kernels(len(y)), seed)
+        options = {"scoring": self.scoring, "cv": folds, "n_jobs": self.n_jobs}
         with warnings.catch_warnings():
             # Poor candidates are the search's own doing, and their scores say so.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.simplefilter("ignore", RuntimeWarning)
             warnings.filterwarnings("ignore", "Features .* are constant")
-            self.search_ = search.fit(X, y, **params)
-        for name in (
-            "best_estimator_",
-            "best_params_",
-            "best_score_",
-            "cv_results_",
-            "classes_",
-            "n_features_in_",
-            "feature_names_in_",
-        ):
+            # A fault in the data or the scorer shows here as itself, and not as many failed candidates.
+            plainest = clone(pipeline).set_params(scale=StandardScaler())
+            if not np.isfinite(cross_val_score(plainest, X, y, error_score="raise", **options)).all():
+                raise ValueError(
+                    f"The score {self.scoring or ''} is undefined on some fold. Use another scoring or cv."
+                )
+            left = self.time_budget and max(self.time_budget - (time.monotonic() - started), 1e-9)
+            search = BayesSearchCV(
+                pipeline, space, n_iter=self.n_iter, time_budget=left, first=usual, random_state=seed, **options
+            )
+            self.search_ = self._chances = search.fit(X, y)
+            if self.kind == "classification" and not hasattr(search, "predict_proba"):
+                self._chances = CalibratedClassifierCV(search.best_estimator_, cv=folds, ensemble=True).fit(X, y)
+        if len(search.cv_results_["params"]) < min(len(usual), self.n_iter):
+            warnings.warn("The time budget ran out before every kind of model had been tried.", stacklevel=2)
+        for name in _COPIED:
             if hasattr(search, name):
                 setattr(self, name, getattr(search, name))
         return self
@@ -181,15 +181,11 @@ class PipelineSearchCV(BaseEstimator):
         check_is_fitted(self)
         return self.search_.predict(X)
 
-    @available_if(
-        lambda self: (
-            hasattr(self.search_, "predict_proba") if hasattr(self, "search_") else self.kind == "classification"
-        )
-    )
+    @available_if(lambda self: self.kind == "classification")
     def predict_proba(self, X: Any) -> Any:
-        """Unless the chosen model is a support vector machine. A `scoring` that needs probabilities rules that out."""
+        """A support vector machine's are calibrated on the folds, so their largest may differ from `predict`."""
         check_is_fitted(self)
-        return self.search_.predict_proba(X)
+        return self._chances.predict_proba(X)
 
     def score(self, X: Any, y: Any) -> float:
         check_is_fitted(self)
@@ -199,3 +195,35 @@ class PipelineSearchCV(BaseEstimator):
         tags = (LogisticRegression() if self.kind == "classification" else SVR()).__sklearn_tags__()
         tags.input_tags.allow_nan, tags.input_tags.sparse, tags.array_api_support = True, False, False
         return tags
+
+    def _checked_target(self, y: Any) -> Any:
+        if self.kind not in ("classification", "regression"):
+            raise ValueError(f'kind must be "classification" or "regression", not {self.kind!r}.')
+        y = column_or_1d(y)
+        if missing := int(pd.isna(y).sum()):
+            raise ValueError(f"The target is missing in {missing:,} rows. Leave those out.")
+        if self.kind == "regression":
+            return check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        if type_of_target(y, "y", raise_unknown=True) == "continuous":
+            raise ValueError('The target is continuous. Use PipelineSearchCV("regression").')
+        return y
+
+    def _folds(self, X: Any, y: Any, groups: Any, seed: int) -> list[Any]:
+        cv = 5 if self.cv is None else self.cv
+        if isinstance(cv, int) and self.kind == "classification":
+            labels, counts = np.unique(y, return_counts=True)
+            if counts.min() < 2:
+                raise ValueError(
+                    f"The class {labels.tolist()[counts.argmin()]!r} has one row, too few to cross-validate."
+                )
+            cv = StratifiedKFold(min(cv, counts.min()), shuffle=True, random_state=seed)
+        elif isinstance(cv, int):
+            cv = KFold(cv, shuffle=True, random_state=seed)
+        if groups is not None and isinstance(self.cv, int | None):
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
+        return list(cv.split(X, y, groups) if hasattr(cv, "split") else cv)
+
+    def _affords_kernels(self, rows: int) -> bool:
+        """A support vector machine has no probabilities for a scorer, either."""
+        most = min(_MOST_KERNEL_ROWS, _KERNEL_ROWS_IN_A_SECOND * (self.time_budget or np.inf) ** 0.5)
+        return rows <= most and getattr(get_scorer(self.scoring), "_response_method", None) != "predict_proba"

@@ -9,6 +9,9 @@ from typing import Any, Literal, NamedTuple
 import gpytorch
 import numpy as np
 import pandas as pd
+import torch
+from gpytorch.likelihoods import GaussianLikelihood
+from gpytorch.means import ZeroMean
 from scipy import special
 
 from bayesband.arrays import Array
@@ -16,10 +19,12 @@ from bayesband.errors import DataError, check_probability, describe, in_row, lis
 from bayesband.frames import as_table
 from bayesband.optimize.comparisons import Utility, default_kernel
 from bayesband.optimize.optimizer import Best
+from bayesband.optimize.process import Prior
 from bayesband.optimize.region import Region, satisfies
 from bayesband.optimize.search import quietly
 from bayesband.optimize.space import Choice, Dimension, Space
 from bayesband.optimize.spreading import spread
+from bayesband.optimize.surrogate import check_prior
 from bayesband.randomness import RandomSeed, branch, generator, seed_sequence
 
 type Winner = Literal["first", "second", "tie"]
@@ -69,6 +74,7 @@ class PreferenceOptimizer:
             raise TypeError(f"kernel must be a GPyTorch kernel, not {kernel!r}.")
         self._constraints = [constraints] if callable(constraints) else list(constraints)
         self._kernel = deepcopy(kernel or default_kernel(self._space.size, len(self._space.varying))).double()
+        check_prior(Prior(self._kernel, ZeroMean(), GaussianLikelihood()), torch.eye(3, self._space.size).double())
         self._pairs: list[_Pair] = []
         self._beliefs: dict[int, _Belief] = {}
 
@@ -82,9 +88,7 @@ class PreferenceOptimizer:
         if len(self._pairs) - len(pending) >= min(2 + len(self._space.varying) // 2, 8):
             points = self._belief().best_pair(region, pending, rng)
         if points is None:
-            first = spread(region, region.taken[:0], True, branch(self._seed, 0), rng)
-            rest = replace(region, taken=np.vstack([region.taken, first]))
-            points = np.array([first, spread(rest, first[None], True, branch(self._seed, 0), rng)])
+            points = self._spread(region, pending, rng)
         first_params, second_params = self._space.decode(rng.permutation(points))
         self._add([self._pair(first_params, second_params, None)])
         return Comparison(len(self._pairs) - 1, dict(first_params), dict(second_params))
@@ -124,6 +128,8 @@ class PreferenceOptimizer:
         """The compared candidate with the highest posterior utility, the id of its comparison, and that utility."""
         belief = self._belief()
         key, side = belief.origins[belief.leader]
+        if not satisfies(self._constraints, self._pairs[key].params[side]):
+            raise DataError("No candidate that has been compared meets the constraints yet.")
         return Best(key, dict(self._pairs[key].params[side]), float(belief.means[belief.leader]))
 
     def history(self) -> pd.DataFrame:
@@ -166,6 +172,16 @@ class PreferenceOptimizer:
         if len(self._pairs) + len(pairs) > _MOST_COMPARISONS:
             raise DataError(f"A preference search takes at most {_MOST_COMPARISONS:,} comparisons.")
         self._pairs += pairs
+
+    def _spread(self, region: Region, pending: list[Array], rng: np.random.Generator) -> Array:
+        """Two new points or, in a small space, a pair that is not pending if one can be found."""
+        for _ in range(20):
+            first = spread(region, region.taken[:0], True, branch(self._seed, 0), rng)
+            rest = replace(region, taken=np.vstack([region.taken, first]))
+            pair = np.array([first, spread(rest, first[None], True, branch(self._seed, 0), rng)])
+            if not any((other == pair).all() or (other[::-1] == pair).all() for other in pending):
+                break
+        return pair
 
     def _region(self) -> Region:
         size = self._space.size
@@ -228,7 +244,11 @@ class _Belief:
             with quietly(len(self.points)):
                 scores = _expected_better(*self._utility.predict(candidates))
             pair = candidates[list(np.unravel_index(scores.argmax(), scores.shape))]
-        return pair
+        return (
+            None
+            if any(np.array_equal(np.unique(other, axis=0), np.unique(pair, axis=0)) for other in pending)
+            else pair
+        )
 
 
 def _expected_better(mean: Array, covariance: Array) -> Array:

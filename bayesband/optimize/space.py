@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -84,7 +83,7 @@ class Float:
             places <= 0, self.low, np.where(places >= 1, self.high, numbers.clip(self.low, self.high))
         ).astype(float)
 
-    @cached_property
+    @property
     def _ends(self) -> tuple[float, float]:
         return self._scale(self.low), self._scale(self.high)
 
@@ -127,7 +126,7 @@ class Int(Float):
         steps = 2 ** np.arange(min(6, int(self.count - 1).bit_length()))
         return self.encode((self._numbers(columns[None]).round() + np.append(steps, -steps)).clip(self.low, self.high))
 
-    @cached_property
+    @property
     def _ends(self) -> tuple[float, float]:
         """Each value, the first and last too, has a whole cell."""
         return self._scale(self.low - 0.5), self._scale(self.high + 0.5)
@@ -341,6 +340,8 @@ class Space:
                 raise ValueError(f'"{name}" depends on {parent!r}, which must be a Choice that comes before it.')
             several = values if isinstance(values, list | tuple | set) and choice.position(values) is None else [values]
             needed = [choice.position(choice.parse(parent, value)) for value in several]
+            if not needed:
+                raise ValueError(f'"{name}" would never exist: when= lists no value of "{parent}".')
             condition[parent] = choice, np.isin(np.arange(choice.count), np.array(needed, int))
         return condition
 

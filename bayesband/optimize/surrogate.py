@@ -99,7 +99,7 @@ class Surrogate:
         self._first = parameters_to_vector(self._free).detach().cpu().numpy() if self._free else np.zeros(0)
         self.prior.requires_grad_(False)
         self._fitted_to = 0
-        _check(self.prior, self.tensor(np.eye(3, columns)))
+        check_prior(self.prior, self.tensor(np.eye(3, columns)))
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float64, device=self._device)
@@ -199,7 +199,7 @@ def above(least: float) -> GreaterThan:
     return GreaterThan(torch.tensor(least, dtype=torch.float64), transform=torch.exp, inv_transform=torch.log)
 
 
-def _check(prior: Prior, x: Tensor) -> None:
+def check_prior(prior: Prior, x: Tensor) -> None:
     try:
         shapes = to_dense(prior.kernel(x)).shape, prior.mean(x).shape
     except (RuntimeError, IndexError) as error:

@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import RandomizedSearchCV
+from sklearn.model_selection._search import _yield_masked_array_for_each_param
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -36,7 +37,7 @@ class BayesSearchCV(RandomizedSearchCV):
     time_budget
         Seconds after which no further candidate is started. The final refit comes on top.
     first
-        Settings to try before any others, such as the defaults. They count towards `n_iter`.
+        Settings to try before any others, such as the defaults, inside the space or not. They count towards `n_iter`.
 
     The others are as for `RandomizedSearchCV`. With several scorers, the one that `refit` names leads the search, or
     else the first. A candidate whose every fit fails comes last in `cv_results_`.
@@ -96,13 +97,14 @@ class BayesSearchCV(RandomizedSearchCV):
         options = {"direction": "maximize", "noise": 0, "budget": self.n_iter, "random_seed": rng.randint(2**31)}
         optimizer, evaluate = Optimizer(settings.space, method=method, **options), _Evaluation(evaluate_candidates, cv)
         together = math.ceil(joblib.effective_n_jobs(self.n_jobs) / self.n_splits_)
-        waiting = [settings.locate(given) for given in self.first or ()][: self.n_iter]
+        waiting = list({str(given): given for given in self.first or ()}.values())
         while evaluate.count < self.n_iter and (evaluate.count == 0 or time.monotonic() < deadline):
-            if evaluate.count >= _HOPELESS and not evaluate.results:
+            if evaluate.count >= _HOPELESS and not evaluate.has_score:
                 break
             if waiting:
-                [score] = evaluate([settings(waiting[0])], self.refit)
-                optimizer.observe(waiting.pop(0), score)
+                [score] = evaluate([given := waiting.pop(0)], self.refit)
+                if (point := settings.locate(given)) is not None:
+                    optimizer.observe(point, score)
             elif suggestions := list(_ask(optimizer, min(together, self.n_iter - evaluate.count))):
                 scores = evaluate([settings(suggestion.params) for suggestion in suggestions], self.refit)
                 for suggestion, score in zip(suggestions, scores, strict=True):
@@ -137,14 +139,16 @@ class _Evaluation:
     def __init__(self, evaluate: Callable[..., dict[str, Any]], cv: _SameSplits) -> None:
         self._evaluate, self._cv = evaluate, cv
         self.results: dict[str, Any] = {}
+        self.has_score = self._has_warned = False
         self.count, self._failed, self._error = 0, list[dict[str, Any]](), ValueError()
 
     def __call__(self, candidates: list[dict[str, Any]], refit: Any) -> list[float]:
         self.count += len(candidates)
         try:
             with warnings.catch_warnings():
-                if self.results:
-                    warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
+                if self._has_warned:
+                    warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite|Scoring failed")
+                    warnings.simplefilter("ignore", FitFailedWarning)
                 self.results = self._evaluate(candidates, self._cv)
         except ValueError as error:
             if not str(error).startswith("\nAll the "):
@@ -152,15 +156,15 @@ class _Evaluation:
             self._failed, self._error = self._failed + candidates, error
             return [np.nan] * len(candidates)
         means = [name for name in self.results if name.startswith("mean_test_")]
-        return self.results[f"mean_test_{refit}" if f"mean_test_{refit}" in means else means[0]][
-            -len(candidates) :
-        ].tolist()
+        scores = self.results[f"mean_test_{refit}" if f"mean_test_{refit}" in means else means[0]]
+        self.has_score, self._has_warned = np.isfinite(scores).any(), not np.isfinite(scores).all()
+        return scores[-len(candidates) :].tolist()
 
     def finish(self, error_score: Any) -> None:
         """Adds the failed candidates to the results, in place. They rank last."""
         results, failed = self.results, self._failed
         if not results:
-            raise self._error
+            raise ValueError(f"Every fit failed for all {self.count} candidates. For the last:{self._error}")
         if not failed:
             return
         message = f"Every fit failed for {len(failed)} of the {self.count} candidates. For the last:{self._error}"
@@ -170,8 +174,4 @@ class _Evaluation:
             scores = name.startswith(("split", "mean_test_", "mean_train_"))
             filling = known + 1 if name.startswith("rank_") else error_score if scores else np.nan
             results[name] = np.append(results[name], np.full(len(failed), filling, results[name].dtype))
-        for name in {name for params in results["params"] for name in params}:
-            column = results[f"param_{name}"] = np.ma.masked_all(self.count, object)
-            for row, params in enumerate(results["params"]):
-                if name in params:
-                    column[row] = params[name]
+        results |= dict(_yield_masked_array_for_each_param(results["params"]))

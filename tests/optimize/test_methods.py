@@ -255,3 +255,34 @@ def test_bad_settings_are_refused(make, message):
 def test_cheap_methods_load_neither_torch_nor_pymc():
     code = "import sys, bayesband as bb; print(bb.minimize(lambda x: x, {'x': bb.Float(0, 1)}, 30, method='hoo'))"
     subprocess.run([sys.executable, "-c", f"{code}; assert not {{'torch', 'pymc'}} & set(sys.modules)"], check=True)
+
+
+@pytest.mark.parametrize("method", BANDITS)
+def test_chance_failures_do_not_ban_good_points(method):
+    rng = np.random.default_rng(0)
+
+    def flaky(n):
+        return None if rng.random() < 0.02 else abs(n - 3) + 0.3 * rng.normal()
+
+    result = minimize(flaky, {"n": bb.Int(0, 9)}, 1000, method)
+    assert (result.history().n[500:] == 3).mean() > 0.8
+    assert (result.best.params, result.best.value) == ({"n": 3}, pytest.approx(0, abs=0.06))
+
+
+@pytest.mark.parametrize("method", ["zooming", "hoo", "bast"])
+@pytest.mark.parametrize("declared", [{}, {"noise": 0, "lipschitz": 3}])
+def test_a_forbidden_centre_does_not_condemn_its_cell(method, declared):
+    options = {"constraints": lambda x, y: x + y < 0.9} | declared
+    assert minimize(lambda x, y: abs(x - 0.62) + abs(y - 0.2), SQUARE, 400, method, **options).best.value < 0.02
+
+
+def test_direct_resumes_a_long_search():
+    whole = minimize(branin, SQUARE, 900, "direct").history()
+    resumed = minimize(branin, SQUARE, 300, "direct", history=whole[:600]).history()
+    pd.testing.assert_frame_equal(resumed, whole)
+
+
+@METHODS
+def test_spaces_with_little_or_nothing_to_search(method):
+    assert minimize(lambda c: c, {"c": bb.Choice([1, 0, 2])}, 200, method).best.params == {"c": 0}
+    assert minimize(noisy(lambda x: x, 1), {"x": bb.Float(1, 1)}, 30, method).best.params == {"x": 1}

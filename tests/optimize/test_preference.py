@@ -103,3 +103,12 @@ def test_bad_verdicts_are_refused():
     with pytest.raises(bb.DataError, match="Row 1: The winner is one of"):
         optimizer.observe(pd.concat([optimizer.history(), optimizer.history().assign(winner="A")], ignore_index=True))
     assert len(optimizer.history()) == 1
+
+
+def test_the_best_keeps_to_the_constraints_and_a_kernel_must_fit():
+    optimizer = bb.PreferenceOptimizer({"x": bb.Float(0, 1)}, constraints=lambda x: x < 0.5)
+    optimizer.observe({"x": 0.7}, {"x": 0.9})
+    with pytest.raises(bb.DataError, match="meets the constraints"):
+        _ = optimizer.best
+    with pytest.raises(ValueError, match="cannot take this space's 3 columns"):
+        bb.PreferenceOptimizer(SPACE, kernel=gpytorch.kernels.RBFKernel(ard_num_dims=2))

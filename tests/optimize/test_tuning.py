@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn import datasets
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
@@ -33,7 +34,7 @@ class Bowl(BaseEstimator):
     [
         bb.BayesSearchCV(
             LogisticRegression(),
-            {"C": bb.Float(0.1, 10, log=True)},
+            {"alpha": bb.Float(0.1, 10, log=True)},
             n_iter=2,
             cv=2,
             error_score="raise",
@@ -105,7 +106,7 @@ def test_a_failing_fit_is_recorded_and_the_search_goes_on():
     assert 0 < table.mean_test_score.isna().sum() < 7
     assert table.params[table.rank_test_score.idxmin()] == search.best_params_ == table.params[search.best_index_]
     with pytest.raises(ValueError, match="It broke"):
-        bb.BayesSearchCV(Bowl("broken", kind="broken"), {"a": stats.uniform()}, n_iter=1000, cv=2).fit(X, Y)
+        bb.BayesSearchCV(Bowl(kind="broken"), {"a": stats.uniform()}, n_iter=1000, cv=2).fit(X, Y)
     with pytest.raises(RuntimeError, match="It broke"):
         search.set_params(error_score="raise").fit(X, Y)
 
@@ -149,3 +150,75 @@ def test_a_pipeline_is_found_for_regression():
     assert not hasattr(search, "predict_proba")
     with pytest.raises(ValueError, match=r'PipelineSearchCV\("regression"\)'):
         bb.PipelineSearchCV().fit(x, y)
+
+
+def test_first_settings_are_tried_as_given_also_after_cloning():
+    svm = SVC()
+    grids = [{"model": [svm], "model__C": stats.loguniform(10, 100)}, {"model": [LogisticRegression(), svm]}]
+    first = [{"model": svm, "model__C": 1.0}, {"model": svm, "model__C": 20.0}, {"model": svm, "model__gamma": "auto"}]
+    search = clone(bb.BayesSearchCV(Pipeline([("model", svm)]), grids, first=first * 2, n_iter=4, cv=2)).fit(X, Y)
+    tried = [str(params) for params in search.cv_results_["params"]]
+    assert (tried[:3], len(set(tried))) == ([str(params) for params in first], 4)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "values"),
+    [
+        (stats.geom(0.9), {1, 2, 3, 4}),
+        (stats.rv_discrete(values=([0.1, 2.5], [0.2, 0.8])), {0.1, 2.5}),
+        (stats.uniform(1, 0), {1}),
+    ],
+)
+def test_a_distribution_with_few_values_repeats_none(distribution, values):
+    tried = bb.BayesSearchCV(Bowl(), {"a": distribution}, cv=2).fit(X, Y).cv_results_["param_a"].tolist()
+    assert len(tried) == len(set(tried))
+    assert values <= set(tried) <= values | {5}
+
+
+SIGNAL = np.random.default_rng(0).normal(size=120)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({1: SIGNAL, 0: pd.Categorical([0, 1] * 60)}),
+        pd.DataFrame({"x": SIGNAL, "empty": np.nan, "mixed": [1, "a", None] * 40}).astype(object),
+        pd.DataFrame(
+            {"day": pd.Timestamp("2020") + pd.to_timedelta(SIGNAL, "D"), "label": pd.array(["a", None] * 60, "string")}
+        ),
+        pd.DataFrame({"wait": pd.to_timedelta(SIGNAL, "h"), "flag": [True, False] * 60}),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_columns_of_every_kind_keep_their_signal(table):
+    search = bb.PipelineSearchCV(n_iter=1, random_state=0).fit(table, pd.DataFrame({"y": SIGNAL > 0}))
+    assert search.best_score_ > 0.9
+    row = table[:1].copy()
+    row.isetitem(table.shape[1] - 1, [np.nan])
+    assert search.predict(row) == (SIGNAL[0] > 0)
+
+
+def test_probabilities_come_from_a_support_vector_machine_too():
+    x, y = datasets.make_circles(200, noise=0.15, factor=0.5, random_state=0)
+    search = bb.PipelineSearchCV(scoring="roc_auc", n_iter=2, random_state=0).fit(x, y)
+    assert isinstance(search.best_params_["model"], SVC)
+    assert roc_auc_score(y, search.predict_proba(x)[:, 1]) == pytest.approx(search.score(x, y), abs=0.05)
+    tried = bb.PipelineSearchCV(scoring="neg_log_loss", n_iter=2, random_state=0).fit(x, y).cv_results_
+    assert np.isfinite(tried["mean_test_score"]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "y", "message"),
+    [
+        ({"scoring": "f1"}, SIGNAL[:, None], np.where(SIGNAL > 0, "a", "b"), "pos_label=1 is not a valid label"),
+        ({}, SIGNAL[:, None], np.arange(120) == 0, "class True has one row"),
+        ({}, SIGNAL[:, None], ["a", "b", None] * 40, "missing in 40 rows"),
+        ({}, SIGNAL, SIGNAL > 0, "Expected 2D array"),
+        ({}, np.where(SIGNAL > 1, np.inf, 0)[:, None], SIGNAL > 0, "infinity"),
+        ({"kind": "regression"}, SIGNAL[:, None], ["a", "b"] * 60, "could not convert"),
+        ({"scoring": ["f1", "accuracy"]}, SIGNAL[:, None], SIGNAL > 0, "one scorer"),
+    ],
+)
+def test_a_pipeline_search_names_what_is_wrong(options, x, y, message):
+    with pytest.raises(ValueError, match=message):
+        bb.PipelineSearchCV(**options).fit(x, y)

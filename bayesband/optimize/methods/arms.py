@@ -3,12 +3,13 @@
 import heapq
 import math
 from abc import abstractmethod
+from collections import Counter
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from bayesband.arrays import Array
-from bayesband.optimize.methods.continuum import FINEST, Place, Structure
+from bayesband.optimize.methods.continuum import FINEST, MOST_MISSES, Place, Structure
 from bayesband.optimize.methods.scale import Scale
 
 _MOST_CELLS = 10**6
@@ -26,6 +27,7 @@ class _Arms(Structure):
         self._means: list[float] = []
         self._bounds: list[float] = []
         self._heap: list[tuple[float, int]] = []
+        self._misses: Counter[int] = Counter()
 
     def choose(self) -> Place:
         while self._heap[0][0] != self._bounds[self._heap[0][1]]:
@@ -44,10 +46,10 @@ class _Arms(Structure):
             self._rank(arm)
         return True
 
-    def recommend(self) -> tuple[Array, float]:
+    def recommend(self) -> Place:
         counts = np.array(self._counts)
         arm = np.where(counts, self._means + self.width / np.sqrt(np.maximum(counts, 1)), np.inf).argmin()
-        return np.array(self.places[arm]), self._means[arm]
+        return self.places[arm]
 
     @abstractmethod
     def bonus(self, plays: int) -> float: ...
@@ -65,9 +67,15 @@ class _Arms(Structure):
         self._rank(arm)
         return arm
 
+    def miss(self, arm: int, count: int = 1) -> None:
+        self._misses[arm] += count
+        self._rank(arm)
+
     def _rank(self, arm: int) -> None:
         """An untried arm goes first, and one whose every value is still to come goes last."""
-        if self._counts[arm]:
+        if self._misses[arm] >= MOST_MISSES:
+            self._bounds[arm] = math.inf
+        elif self._counts[arm]:
             self._bounds[arm] = self._means[arm] - self.bonus(self.plays[arm])
         else:
             self._bounds[arm] = 1e300 * (1 + self.plays[arm] / 1e6) if self.plays[arm] else -math.inf
@@ -99,13 +107,22 @@ class Grid(_Arms):
             self.add(tuple(centre.tolist()))
 
     def mark(self, place: Place) -> int:
-        return self.play(self._arms[np.minimum(place * self._sides, self._sides - 1).astype(int) @ self._strides])
+        return self.play(self._arms[self._cell(place) @ self._strides])
+
+    def refuse(self, place: Place) -> None:
+        """The arm moves to another place in its cell."""
+        arm = self._arms[(cell := self._cell(place)) @ self._strides]
+        self.places[arm] = tuple(((cell + self.rng.random(self.inputs)) / self._sides).tolist())
+        self.miss(arm)
 
     def bonus(self, plays: int) -> float:
         return self.width / math.sqrt(plays)
 
     def rescale(self, scale: Scale, horizon: int) -> bool:
         return horizon == self.horizon and super().rescale(scale, horizon)
+
+    def _cell(self, place: Place) -> Array:
+        return np.minimum(place * self._sides, self._sides - 1).astype(int)
 
 
 class Zooming(_Arms):
@@ -123,19 +140,21 @@ class Zooming(_Arms):
         self._centres, self._radii, self._probed = np.empty((64, inputs)), np.empty(64), np.empty(64)
         """`_probed` is each ball's radius when it was last known to cover what others do not."""
         self._unchecked: list[int] = []
+        self._refusals = 0
 
     def choose(self) -> Place:
         """Only a ball that has shrunk can have uncovered a place, and it is probed each time it has by a tenth."""
         if not self.places:
-            self._activate(tuple(self.rng.random(self.inputs).tolist()))
+            return tuple(self.rng.random(self.inputs).tolist())
         while self._unchecked:
             arm, count = self._unchecked[-1], len(self.places)
             low, high = (np.clip(self._centres[arm] + side * self._probed[arm], 0, 1) for side in (-1, 1))
             probes = self.rng.uniform(low, high, (_PROBES, self.inputs))
             gaps = (cdist(probes, self._centres[:count], "chebyshev") - self._radii[:count]).min(1)
-            if gaps.max() > 0:
-                return self.places[self._activate(tuple(probes[gaps.argmax()].tolist()))]
-            self._probed[self._unchecked.pop()] = self._radii[arm]
+            if gaps.max() > 0 and self._refusals < MOST_MISSES:
+                # The widest gap may lie deep in a forbidden region, so after a refusal any will do.
+                return tuple(probes[(gaps > 0 if self._refusals else gaps).argmax()].tolist())
+            self._probed[self._unchecked.pop()], self._refusals = self._radii[arm], 0
         return super().choose()
 
     def mark(self, place: Place) -> int:
@@ -143,6 +162,12 @@ class Zooming(_Arms):
         self._shrink(self.play(arm))
         self.is_stuck |= not self.scale.noise and self._radii[arm] == FINEST < self._radius(self.plays[arm] - 1)
         return arm
+
+    def refuse(self, place: Place) -> None:
+        if place in self._positions:
+            self.miss(self._positions[place], MOST_MISSES)
+        else:
+            self._refusals += 1
 
     def bonus(self, plays: int) -> float:
         if not self.scale.noise and self._radius(plays) == FINEST:
@@ -160,6 +185,7 @@ class Zooming(_Arms):
 
     def _activate(self, place: Place) -> int:
         arm = self._positions[place] = self.add(place)
+        self._refusals = 0
         if arm == len(self._radii):
             self._centres, self._radii, self._probed = (
                 np.concatenate([part, part]) for part in (self._centres, self._radii, self._probed)

@@ -5,6 +5,7 @@ They work on places: one coordinate from 0 to 1 for each input that varies.
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,9 @@ from bayesband.randomness import branch, generator
 type Place = tuple[float, ...]
 
 FINEST = 2.0**-21
-_PILOT_REPEATS, _GROWTH, _TRIES = 3, 1.3, 100
+MOST_MISSES = 12
+"""A region is given up once this many of its places have broken the constraints, and none has met them."""
+_PILOT_REPEATS, _GROWTH, _TRIES, _MOST_CAUTION = 3, 1.3, 100, 1000
 
 
 class Structure(ABC):
@@ -46,6 +49,10 @@ class Structure(ABC):
         """Count a play whose value is still to come, so that the next goes elsewhere. Returns a ticket for `learn`."""
 
     @abstractmethod
+    def refuse(self, place: Place) -> None:
+        """The place just chosen breaks the constraints. That says nothing of the values around it."""
+
+    @abstractmethod
     def learn(self, ticket: Any, value: float) -> None: ...
 
     @abstractmethod
@@ -53,8 +60,8 @@ class Structure(ABC):
         """Take a new scale, or return False to be built afresh."""
 
     @abstractmethod
-    def recommend(self) -> tuple[Array, float]:
-        """The place that is most surely good, and its estimated value."""
+    def recommend(self) -> Place:
+        """The place that is most surely good."""
 
 
 class ContinuumBandit(Method):
@@ -65,7 +72,9 @@ class ContinuumBandit(Method):
         self._kind, self._rng = kind, generator(branch(task.seed, 3))
         self._structure: Structure | None = None
         self._events, self._due, self._wants_repeats = 0, 0, False
-        self._caution = 1.0
+        self._caution, self._rests, self._resumes = 1.0, 0, 0
+        self._failures: defaultdict[bytes, float] = defaultdict(float)
+        """For each point, or minus infinity once it has succeeded."""
         self._places: list[Place] = []
         self._tickets: list[Any] = []
         self._values: dict[int, float] = {}
@@ -75,38 +84,52 @@ class ContinuumBandit(Method):
         self._offered: tuple[bytes, Place] = b"", ()
 
     def suggest(self) -> Array | None:
+        """Where the structure keeps offering what is known, as in a small space, it is asked less and less often."""
         self._catch_up()
-        structure, space, record = self._structure, self.task.space, self.task.record
-        if structure is None:
+        if self._structure is None:
             return self._pilot()
+        if len(self._places) >= self._resumes:
+            if (point := self._offer(self._structure)) is not None:
+                self._rests = 0
+                return point
+            self._rests = 2 * self._rests + 1
+            self._resumes = len(self._places) + self._rests
+        return self.random_point(self._latest)
+
+    def judge(self, data: Data) -> tuple[int, float] | None:
+        """The value is the mean at that point or, with few repeats, at the nearest ones."""
+        self._catch_up()
+        if self._structure is None or not self._structure.scale.noise:
+            return None
+        distances = np.abs(np.array(self._places)[data.ids] - self._structure.recommend()).max(1)
+        best = int(np.where(data.feasible, distances, np.inf).argmin())
+        away = np.abs(data.points - data.points[best]).max(1)
+        nearest = np.argsort(away)[: max(int(np.count_nonzero(away == 0)), 5, math.isqrt(len(away)))]
+        return best, data.values[nearest].mean()
+
+    def _offer(self, structure: Structure) -> Array | None:
+        space, constraints = self.task.space, self.task.record.constraints
         for _ in range(_TRIES):
-            if structure.is_stuck and not self.task.lipschitz:
+            if structure.is_stuck and not self.task.lipschitz and self._caution < _MOST_CAUTION:
                 # An estimated bound may have been too low, and so have ruled out the true optimum.
-                self._caution, structure.is_stuck = min(2 * self._caution, 1e6), False
+                self._caution, structure.is_stuck = 2 * self._caution, False
                 structure.rescale(structure.scale._replace(lipschitz=2 * structure.scale.lipschitz), structure.horizon)
             place = structure.choose()
             [point] = space.at(np.array([place]))
-            [params] = space.decode(point[None]) if record.constraints else [{}]
+            if constraints and not satisfies(constraints, space.decode(point[None])[0]):
+                structure.refuse(place)
+                continue
             earlier = self._latest.get(key := point_key(point))
-            value = self._values.get(-1 if earlier is None else earlier)
-            if not satisfies(record.constraints, params):
-                value = math.inf
-            elif earlier is None or (value is not None and value < math.inf and structure.scale.noise):
+            value = None if earlier is None else self._values.get(earlier)
+            # Under noise a point is worth repeating, unless it is pending, or has failed twice and never succeeded.
+            if earlier is None or (value is not None and structure.scale.noise and self._failures[key] < 2):
                 self._offered = key, place
                 return point
             # What is known already costs nothing.
             ticket = structure.mark(place)
             if value is not None:
                 structure.learn(ticket, min(value, structure.scale.cap))
-        return self.random_point(self._latest)
-
-    def judge(self, data: Data) -> tuple[int, float] | None:
-        self._catch_up()
-        if self._structure is None or not self._structure.scale.noise:
-            return None
-        place, value = self._structure.recommend()
-        distances = np.abs(np.array(self._places)[data.ids] - place).max(1)
-        return int(np.where(data.feasible, distances, np.inf).argmin()), value
+        return None
 
     def __str__(self) -> str:
         scale = self._structure and self._structure.scale
@@ -121,18 +144,19 @@ class ContinuumBandit(Method):
 
     def _catch_up(self) -> None:
         record = self.task.record
-        while self._events < len(record.events):
+        while self._events < len(record.events) and self.task.space.varying:
             key, told = record.events[self._events]
             evaluation, self._events = record.evaluations[key], self._events + 1
             if key == len(self._places):
                 self._add(key, evaluation)
             if told:
                 self._values[key] = record.loss(evaluation, self.task.sign)
+                self._failures[point_key(evaluation.point)] += 1 if self._values[key] == math.inf else -math.inf
                 if self._structure:
                     self._structure.learn(self._tickets[key], min(self._values[key], self._structure.scale.cap))
                 if len(self._values) >= self._due:
                     self._rescale()
-        if self._structure is None and self.task.noise is not None and self.task.lipschitz:
+        if self._structure is None and self.task.noise is not None and self.task.lipschitz and self.task.space.varying:
             self._build(Scale(self.task.noise, self.task.lipschitz, math.inf))
 
     def _add(self, key: int, evaluation: Evaluation) -> None:
@@ -160,7 +184,9 @@ class ContinuumBandit(Method):
         if len(good) >= task.initial:
             scale = Scale.estimate(places, values, task.noise, task.lipschitz)
             scale = scale._replace(lipschitz=self._caution * scale.lipschitz)
-            if self._structure is None or not self._structure.rescale(scale, self._horizon()):
+            # Before there was a cap, failures could not be learned from.
+            old = self._structure
+            if old is None or old.scale.cap == math.inf or not old.rescale(scale, self._horizon()):
                 self._build(scale)
 
     def _build(self, scale: Scale) -> None:

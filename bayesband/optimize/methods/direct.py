@@ -17,7 +17,7 @@ from bayesband.optimize.task import Task
 _FAILED = 1e100
 """DIRECT divides the best boxes of each size, so any value that is worse than all others keeps it away."""
 _PATIENCE = 30
-"""After this many iterations that want nothing new, as on a grid of integers, it has finished."""
+"""After this many iterations that reach no new point, as on a grid of integers, it has finished."""
 
 
 class Direct(Method):
@@ -25,7 +25,8 @@ class Direct(Method):
         if task.noise:
             raise ValueError('method="direct" is for deterministic functions. For noisy ones, try "hoo" or "gp".')
         super().__init__(task)
-        self._events, self._iterations, self._calls, self._finished = 0, 0, 0, not task.space.varying
+        self._events, self._iterations, self._calls, self._idle = 0, 0, 0, 0
+        self._reached: set[bytes] = set()
         self._values: dict[bytes, float] = {}
         self._keys: dict[bytes, bytes] = {}
         """The point that each of DIRECT's places stands for."""
@@ -37,12 +38,11 @@ class Direct(Method):
             evaluation = record.evaluations[key]
             self._values[point_key(evaluation.point)] = min(record.loss(evaluation, self.task.sign), _FAILED)
         self._events = len(record.events)
-        for _ in range(0 if self._finished else _PATIENCE):
+        while self._idle < _PATIENCE:
             while self._queue:
                 if self._keys[place := self._queue.popleft()] not in self._values:
                     return self.task.space.at(np.frombuffer(place)[None])[0]
             self._iterate()
-        self._finished = True
         return self.random_point(self._values)
 
     def __str__(self) -> str:
@@ -58,13 +58,15 @@ class Direct(Method):
                 self._queue.append(raw)
             return _FAILED if value is None else value - origin
 
-        self._iterations += 1
+        self._iterations, reached = self._iterations + 1, len(self._reached)
         limits = {"maxiter": self._iterations, "maxfun": 2 * self._calls + 1000 * inputs, "vol_tol": 0, "len_tol": 0}
         self._calls = direct(look_up, [(0, 1)] * inputs, **limits).nfev
+        self._idle = 0 if len(self._reached) > reached else self._idle + 1
 
     def _register(self, place: Array) -> bytes:
         points = self.task.space.at(place[None])
         key = self._keys[place.tobytes()] = point_key(points[0])
+        self._reached.add(key)
         if not satisfies(self.task.record.constraints, self.task.space.decode(points)[0]):
             self._values[key] = _FAILED
         return key

@@ -17,6 +17,8 @@ from bayesband.optimize.task import Task
 
 _TREES, _CANDIDATES, _CLIMBS = 24, 400, 3
 _RANDOM_EVERY = 10
+_RIVAL_SHARE, _APART = 0.3, 0.3
+"""How often another basin is refined, and how far apart basins are. Two values of a choice are 0.5 apart."""
 _MOST_POINTS = 2000
 
 
@@ -68,18 +70,21 @@ class ForestSearch(Method):
         noisy, order = self._is_noisy(data), np.lexsort([data.values, ~data.feasible])
         points, losses = self._training(data, rng)
         forest = Forest(points, losses, 3 if noisy else 1, rng)
-        incumbent = forest.predict(data.points[order[:20]])[0].min()
+        leaders, anywhere = data.points[order[:5]], _CANDIDATES
+        if len(order) > 3 * task.initial and rng.random() < _RIVAL_SHARE:
+            leaders = _rival(data.points[order], rng)
+            region, anywhere = region.around(leaders[0], _APART / 2), 0
+        incumbent = forest.predict(leaders)[0].min()
         if noisy and task.space.count < math.inf:
             region = replace(region, taken=data.pending)
 
         def gains(candidates: Array) -> Array:
             mean, sd = forest.predict(candidates)
             z = (incumbent - mean) / (sd := np.maximum(sd, 1e-9))
-            return sd * (z * special.ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
+            near = anywhere or np.linalg.norm(candidates - leaders[0], axis=1) < 0.45
+            return near * sd * (z * special.ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
 
-        candidates = np.vstack(
-            [region.everywhere(_CANDIDATES, rng), region.near(data.points[order[:5]], _CANDIDATES, rng)]
-        )
+        candidates = np.vstack([region.everywhere(anywhere, rng), region.near(leaders, _CANDIDATES, rng)])
         scores = gains(candidates)
         for _ in range(_CLIMBS):
             further = region.near(candidates[np.argsort(-scores)[:5]], _CANDIDATES // 2, rng)
@@ -113,6 +118,14 @@ class ForestSearch(Method):
             kept = np.append(best, rng.choice(rest, _MOST_POINTS // 2, replace=False))
             points, ranks = points[kept], ranks[kept]
         return points, np.log(ranks)
+
+
+def _rival(ranked: Array, rng: np.random.Generator) -> Array:
+    """The best point of the second, third or fourth best basin."""
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        apart = np.linalg.norm(ranked - ranked[0], axis=1) > _APART
+        ranked = ranked[apart] if apart.any() else ranked
+    return ranked[:1]
 
 
 def _first_allowed(candidates: Array, region: Region, count: int) -> list[Array]:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesband.arrays import Array
-from bayesband.optimize.methods.continuum import FINEST, Place, Structure
+from bayesband.optimize.methods.continuum import FINEST, MOST_MISSES, Place, Structure
 from bayesband.optimize.methods.scale import Scale
 
 _HALVINGS = round(-math.log2(FINEST))
@@ -16,12 +15,12 @@ _HALVINGS = round(-math.log2(FINEST))
 class Cell:
     """A box of the partition, with the plays inside it. Boxes are halved along each axis in turn."""
 
-    __slots__ = ("bound", "centre", "children", "count", "depth", "mean", "plays")
+    __slots__ = ("bound", "centre", "children", "count", "depth", "mean", "misses", "plays")
 
     def __init__(self, centre: Place, depth: int) -> None:
         self.centre, self.depth = centre, depth
         self.children: list[Cell | None] = [None, None]
-        self.plays, self.count, self.mean, self.bound = 0, 0, 0.0, -math.inf
+        self.plays, self.count, self.misses, self.mean, self.bound = 0, 0, 0, 0.0, -math.inf
 
     def side_of(self, place: Place) -> int:
         axis = self.depth % len(place)
@@ -60,14 +59,18 @@ class _Tree(Structure):
             left, right = (-math.inf if child is None else child.bound for child in cell.children)
             side = int(self.rng.random() < 0.5 if left == right else right < left)
             cell = cell.children[side] or cell.half(side)
-        return cell.centre
+        if not cell.misses:
+            return cell.centre
+        sides = 2.0 ** -((cell.depth - np.arange(self.inputs) - 1) // self.inputs + 1)
+        return tuple((cell.centre + sides * (self.rng.random(self.inputs) - 0.5)).tolist())
+
+    def refuse(self, place: Place) -> None:
+        for cell in reversed(self._path(place)):
+            cell.misses += 1
+            self._tighten(cell)
 
     def mark(self, place: Place) -> list[Cell]:
-        path = [cell := self._root]
-        while cell.depth < self.deepest and (cell.plays or not self.ends_at(cell)):
-            side = cell.side_of(place)
-            cell.children[side] = child = cell.children[side] or cell.half(side)
-            path.append(cell := child)
+        path = self._path(place)
         self.is_stuck |= self.finishes(path) and not self.scale.noise
         for cell in reversed(path):
             cell.plays += 1
@@ -91,15 +94,23 @@ class _Tree(Structure):
             self._tighten(cell)
         return True
 
-    def recommend(self) -> tuple[Array, float]:
+    def recommend(self) -> Place:
         """The cell with the best pessimistic mean, and within it the half that is played more, as far as that goes."""
         told = [cell for cell in self._cells() if cell.count]
-        best = cell = min(told, key=lambda cell: cell.mean + self._width / math.sqrt(cell.count))
+        cell = min(told, key=lambda cell: cell.mean + 2 * self._width / math.sqrt(cell.count))
         while busier := max(filter(None, cell.children), key=lambda child: child.count, default=None):
             if busier.count < 3:
                 break
             cell = busier
-        return np.array(cell.centre), best.mean
+        return cell.centre
+
+    def _path(self, place: Place) -> list[Cell]:
+        path = [cell := self._root]
+        while cell.depth < self.deepest and (cell.plays or not self.ends_at(cell)):
+            side = cell.side_of(place)
+            cell.children[side] = child = cell.children[side] or cell.half(side)
+            path.append(cell := child)
+        return path
 
     def _cells(self) -> Iterator[Cell]:
         """Parents before their children."""
@@ -116,8 +127,8 @@ class _Tree(Structure):
         elif cell.count:
             cell.bound = max(cell.mean - self.doubt(cell.plays) - self._variations[cell.depth], below)
         else:
-            # Its values are all still to come, so others go first.
-            cell.bound = math.inf if cell.plays else -math.inf
+            # If its values are all still to come, others go first.
+            cell.bound = math.inf if cell.plays or cell.misses >= MOST_MISSES else -math.inf
 
 
 class HOO(_Tree):
