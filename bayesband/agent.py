@@ -115,27 +115,28 @@ class Agent(EngineBeliefs):
         sizes = rows[self._rewards_of.exposure] if self._rewards_of and self._rewards_of.exposure else None
         return Plays(rows, rows[ARM], rewards, notes["step"], notes["chance"], weights, sizes)
 
-    def choose(self, plays: Plays, available: Array | None = None, count: int = 1) -> None:
-        """Fill in each row's arm, given its contexts. Each `count` rows of a run are a round of distinct arms."""
-        if (size := plays.arms.shape[1]) == 1:
-            self._play(plays, plays.rows, available, 0, 1)
+    def choose(self, plays: Plays, available: Array | None = None, count: int = 1, offset: int | None = None) -> None:
+        """Fill in each row's arm, given its contexts. Each `count` rows of a run are a round of distinct arms.
+
+        With an `offset`, they are a batch's part from that round on. All of a batch is scored as of its first step.
+        """
+        queries, arms, _, steps, chances, _, _ = plays
+        size, step = arms.shape[1], self.step
+        if size == 1 or offset is not None:
+            scores = self.score(queries if count == 1 else queries[:, ::count], available)
+            arm = self._pick(self.dice, scores, self.available, arms, steps, chances, step + (offset or 0), count)
+            if arm >= 0:
+                label = self._model.arms[arm]
+                raise DataError(f"The expected reward of arm {label!r} is undefined (NaN) in this context.")
         elif count > 1 and self.player.sees_all:
             raise ValueError("A policy that sees every arm's outcome plays one arm in each round.")
         else:
             most = self._rounds_at_once * count
             with self.purse.undoing() if self.purse else nullcontext():
                 for first in range(0, size, most):
-                    some = plays.among(slice(first, first + most))
-                    self._play(some, some.rows[:, ::count], available, first // count, count)
-        self.step += size // count
-        self.rounds += size // count
-
-    def _play(self, plays: Plays, queries: Rows, available: Array | None, offset: int, count: int) -> None:
-        """Part of a batch, from its round `offset` on. All of a batch is scored as of its first step."""
-        scores, step = self.score(queries, available), self.step + offset
-        arm = self._pick(self.dice, scores, self.available, plays.arms, plays.steps, plays.chances, step, count)
-        if arm >= 0:
-            raise DataError(f"The expected reward of arm {self._model.arms[arm]!r} is undefined (NaN) in this context.")
+                    self.choose(plays.among(slice(first, first + most)), available, count, first // count)
+        if offset is None:
+            self.step, self.rounds = step + size // count, self.rounds + size // count
 
     def score(self, queries: Rows, available: Array | None = None) -> Array:
         """Shape (run, decision or 1, arm)."""

@@ -105,11 +105,11 @@ class Bandit(Live):
         `time` is a label of the dim "time"; by default, the latest so far. Returns a `Decision`, or None if the
         bandit's costs let it pass and it does.
         """
-        ledger, desk, schema = self._ledger, self._desk, self._schema
+        ledger, desk, schema = self._ledger, self._desk or self._open_desk(), self._schema
         ledger.at_desk, awaited = None, schema.outcomes
         if schema.settings or context is not None or time is not None:
             awaited = schema.fill_query(desk.rows, context, time, ledger.now)
-        self._agent.choose(desk, None if available is None else schema.parse_arms(available))
+        self._latest.choose(desk, None if available is None else schema.parse_arms(available))
         if (arm := desk.arms.item()) == PASS:
             return None
         ledger.at_desk = decision = _new_tuple(Decision, (ledger.file_new(awaited), self.arms[arm]))
@@ -143,7 +143,7 @@ class Bandit(Live):
         `outcome` is a value, or a dict by data name. Contexts that are known only now, such as an exposure, go in
         that dict or in `context`. Repeating an update does nothing; changing it is refused.
         """
-        ledger, desk = self._ledger, self._desk
+        ledger, desk = self._ledger, self._desk or self._open_desk()
         key = ledger.size - 1 if ledger.at_desk is decision is not None else ledger.fetch(decision)
         row, ledger.at_desk = desk.rows, None
         if (awaited := ledger.pending.get(key)) is None:
@@ -151,7 +151,7 @@ class Bandit(Live):
                 if not np.array_equal(row[name][0, 0], value):
                     raise DataError(f"Decision {key} already has {name} = {row[name][0, 0].tolist()}, not {value}.")
             return
-        if self._agent.player.sees_all:
+        if self._latest.player.sees_all:
             raise DataError(f"{self.policy!r} needs every arm's outcome. Use update_all(decision, {{arm: outcome}}).")
         if type(outcome) in NUMBERS and context is None and len(awaited) == 1:
             ledger.desk_fields[awaited[0].field][0, 0] = awaited[0].parse_one(outcome)

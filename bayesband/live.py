@@ -1,6 +1,5 @@
 """Keeps a live bandit's agent, and the posterior behind its reports, in step with its ledger."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,10 @@ class Live:
     """The rows are the truth: everything else can be rebuilt from them."""
 
     _latest: Agent
+    _is_torn: bool
+    """Whether an update was cut short, so that the latest agent cannot be trusted."""
+    _desk: Plays | None
+    """The ledger's desk as the latest agent views it. While there is one, that agent is not torn."""
     _strategy: Strategy
     _reporter: Engine | None
     _unreported: list[Rows]
@@ -32,17 +35,17 @@ class Live:
         self._ledger = Ledger(model.schema, model.history)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_desk"}
+        return vars(self) | {"_desk": None}
 
-    @cached_property
+    @property
     def _agent(self) -> Agent:
-        """Only missing after an update was cut short."""
-        self._restart(self._model, self._strategy)
-        return self._agent
+        if self._is_torn:
+            self._restart(self._model, self._strategy)
+        return self._latest
 
-    @cached_property
-    def _desk(self) -> Plays:
-        return self._agent.view(self._ledger.desk, self._ledger.desk_notes)
+    def _open_desk(self) -> Plays:
+        self._desk = self._agent.view(self._ledger.desk, self._ledger.desk_notes)
+        return self._desk
 
     @property
     def _engine(self) -> Engine:
@@ -70,8 +73,7 @@ class Live:
                 raise impossible_history(model, error) from None
         if notes is not None:
             agent.resume(self._latest)
-        self._agent = self._latest = agent
-        vars(self).pop("_desk", None)
+        self._latest, self._is_torn, self._desk = agent, False, None
         self._inference, self._model, self._schema, self.arms = inference, model, model.schema, model.arms
         self._strategy, self._support, self._reporter, self._unreported = strategy, support, None, []
 
@@ -80,8 +82,8 @@ class Live:
         self._ledger.schema = self._schema
 
     def _learn(self, plays: Plays) -> None:
-        """For at least one row. If it fails, nothing is learned."""
-        agent = self._agent
+        """For the latest agent's view of at least one row. If it fails, nothing is learned."""
+        agent = self._latest
         if not agent.is_faithful:
             self._support.check(plays.rows)
         if agent.must_prepare:
@@ -93,7 +95,7 @@ class Live:
         except BaseException as error:
             # An engine refuses rows whole, and it is the first memory.
             if not (isinstance(error, DataError) and agent.is_faithful and memory is agent.memories[0]):
-                del self._agent
+                self._is_torn, self._desk = True, None
             raise
         if self._reporter is not None:
             self._unreported.append(plays.rows.copy())

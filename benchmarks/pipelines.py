@@ -29,8 +29,8 @@ DATA = {
     "digits": (datasets.load_digits, "classification"),
     "diabetes": (datasets.load_diabetes, "regression"),
 }
-type Params = dict[str, Any]
-type Score = Callable[[Params], float]
+Params = dict[str, Any]
+Score = Callable[[Params], float]
 
 
 def usual_only(space: Space, usual: list[Params], score: Score, seconds: float, seed: int) -> None:

@@ -112,7 +112,9 @@ def measure(policy: bb.Policy, arms: int, in_study: bool) -> bool:
     name, steps, runs, horizon = type(policy).__name__, 5000, 500, HORIZON
     if isinstance(policy, bb.BayesOptimal):
         arms, steps, runs, horizon = 2, 100, 5000, 100
-    if getattr(policy, "draws", 0) or isinstance(policy, bb.TreeSearch | bb.LinUCB):
+    if isinstance(policy, bb.LinUCB):
+        steps = 1000
+    if getattr(policy, "draws", 0) or isinstance(policy, bb.TreeSearch):
         steps, runs, horizon = 300, 2 if isinstance(policy, bb.TreeSearch) else 20, 200
     steps = steps if name in PEERS else min(steps, HORIZON)
     theirs, wiser = PEERS.get(name, (None, None))

@@ -58,6 +58,10 @@ class Column:
         return 0 if self.exposure else low, high
 
     @cached_property
+    def _plain_limits(self) -> tuple[float, float] | None:
+        return self.limits if self.levels is None and not self.axes else None
+
+    @cached_property
     def positions(self) -> dict[Any, int]:
         """The position for each label, also as it would be typed."""
         levels = self.levels or ()
@@ -69,8 +73,8 @@ class Column:
 
     def parse_one(self, value: Any) -> Any:
         """The value for a single row."""
-        if type(value) in NUMBERS and self.levels is None and not self.axes:
-            low, high = self.limits
+        if type(value) in NUMBERS and (limits := self._plain_limits):
+            low, high = limits
             if low <= value <= high and not (self.whole and value % 1):
                 return value
         if type(value) in (str, int, tuple) and not self.axes and self.levels and value in self.positions:

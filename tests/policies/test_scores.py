@@ -357,3 +357,15 @@ def test_update_all_refuses_a_round_of_several_plays():
     bandit = bb.Bandit(bb.presets.bernoulli(3))
     with pytest.raises(bb.DataError, match="played with others"):
         bandit.update_all(bandit.choose_distinct(2)[1], {0: 1, 1: 1, 2: 1})
+
+
+@pytest.mark.parametrize(
+    ("link", "x", "outcome"), [(pm.math.sigmoid, 1, 2), (lambda eta: pm.math.clip(eta**2, 0, 1), 0, 1)]
+)
+def test_rows_are_checked_without_an_engine(link, x, outcome):
+    with start("AB") as (model, arm_idx, reward):
+        pm.Bernoulli("y", link(pm.Normal("slope", dims="arm")[arm_idx] * data("x")), observed=reward, dims="obs")
+    bandit = bb.Bandit(model, bb.LinUCB())
+    bandit.update(bandit.choose({"x": 0.5}), 1)
+    with pytest.raises(bb.DataError, match="impossible"):
+        bandit.update(bandit.choose({"x": x}), outcome)
