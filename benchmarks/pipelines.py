@@ -146,8 +146,8 @@ def contest(data: str, seed: int, seconds: float) -> list[dict[str, Any]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seeds", type=int, default=8)
     options = parser.parse_args()
     jobs = (joblib.delayed(contest)(data, seed, options.seconds) for data in DATA for seed in range(options.seeds))
     with joblib.parallel_config("loky", inner_max_num_threads=1):
