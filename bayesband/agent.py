@@ -59,8 +59,8 @@ class Agent(EngineBeliefs):
     """While it chooses, the agent is also the `Beliefs` that its policy consults.
 
     It has an `engine` only if its policy or its stopping rule asks for the posterior. If `ragged`, runs may have
-    different numbers of rows. If `supported`, all outcomes will be ones that the model allows. `notes`
-    belong to the model's own rows.
+    different numbers of rows. If `supported`, all outcomes will be ones that the model allows. `notes` belong
+    to the model's own rows.
     """
 
     def __init__(
@@ -181,7 +181,7 @@ class Agent(EngineBeliefs):
             self.memories.insert(0, problem.posterior)
 
     def _pay(self, *arguments: Any) -> int:
-        return cast(Purse, self.purse).play(self.rounds + arguments[-2] - self.step, *arguments)
+        return cast(Purse, self.purse).play(self.step - self.rounds, *arguments)
 
     def _recall(self, rows: Rows, notes: Array) -> None:
         """Learn the model's own rows, which a faithful engine already has."""

@@ -76,7 +76,7 @@ class Purse:
 
     def play(
         self,
-        rounds: int,
+        first_step: int,
         dice: Array,
         scores: Array,
         available: Array,
@@ -86,12 +86,12 @@ class Purse:
         step: int,
         plays: int,
     ) -> int:
-        """As the kernels of `picking`, after `rounds` earlier rounds."""
+        """As the kernels of `picking`. The horizon counts from `first_step`."""
         costs = self.costs
         if costs.budget is not None:
             if plays > 1:
                 raise ValueError("A budget allows one play in each round.")
-            left = float(costs.horizon - rounds) if costs.horizon else np.inf
+            left = float(costs.horizon - (step - first_step)) if costs.horizon else np.inf
             return _spend(
                 dice, scores, available, arms, steps, chances, step, self.prices, costs.budget, self.spent, left
             )

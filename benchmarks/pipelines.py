@@ -103,6 +103,9 @@ def hyperopt_tpe(space: Space, usual: list[Params], score: Score, seconds: float
 
     roots = [nodes[name] for name, d in space.dimensions.items() if d.when is None]
     trials = generate_trials_to_calculate([positions(space, params) for params in usual])
+    for trial in trials._dynamic_trials:
+        for part in ("idxs", "vals"):
+            trial["misc"][part] = {name: [] for name in space.dimensions} | trial["misc"][part]
     options = {"timeout": seconds, "rstate": np.random.default_rng(seed), "verbose": False, "return_argmin": False}
     hyperopt.fmin(objective, roots, hyperopt.tpe.suggest, 10**6, trials=trials, **options)
 
@@ -147,7 +150,7 @@ def contest(data: str, seed: int, seconds: float) -> list[dict[str, Any]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=6)
     options = parser.parse_args()
     jobs = (joblib.delayed(contest)(data, seed, options.seconds) for data in DATA for seed in range(options.seeds))
     with joblib.parallel_config("loky", inner_max_num_threads=1):

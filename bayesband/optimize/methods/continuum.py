@@ -74,7 +74,7 @@ class ContinuumBandit(Method):
         self._events, self._due, self._wants_repeats = 0, 0, False
         self._caution, self._rests, self._resumes = 1.0, 0, 0
         self._failures: defaultdict[bytes, float] = defaultdict(float)
-        """For each point, or minus infinity once it has succeeded."""
+        """For each point that has a result, or minus infinity once it has succeeded."""
         self._places: list[Place] = []
         self._tickets: list[Any] = []
         self._values: dict[int, float] = {}
@@ -172,11 +172,8 @@ class ContinuumBandit(Method):
         places, values = np.array([self._places[key] for key in good]), np.array(list(good.values()))
         if self._structure is None:
             ready = len(good) >= max(task.initial, _PILOT_REPEATS) and np.ptp(values) > 0
-            repeats = len(good) - len(np.unique(places, axis=0))
-            self._wants_repeats = ready and task.noise is None and repeats < _PILOT_REPEATS
-            self._wants_repeats &= len(self._places) - len(self._latest) < _PILOT_REPEATS or len(self._values) < len(
-                self._places
-            )
+            repeats = len(self._values) - len(self._failures)
+            self._wants_repeats = bool(ready and task.noise is None and repeats < _PILOT_REPEATS)
             if not ready or self._wants_repeats:
                 self._due = len(self._values) + 1 + len(self._values) // 30
                 return

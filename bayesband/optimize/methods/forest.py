@@ -81,7 +81,7 @@ class ForestSearch(Method):
         def gains(candidates: Array) -> Array:
             mean, sd = forest.predict(candidates)
             z = (incumbent - mean) / (sd := np.maximum(sd, 1e-9))
-            near = anywhere or np.linalg.norm(candidates - leaders[0], axis=1) < 0.45
+            near = anywhere or np.linalg.norm(candidates - leaders[0], axis=1) < 1.5 * _APART
             return near * sd * (z * special.ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
 
         candidates = np.vstack([region.everywhere(anywhere, rng), region.near(leaders, _CANDIDATES, rng)])
