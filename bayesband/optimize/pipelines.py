@@ -169,7 +169,9 @@ class PipelineSearchCV(BaseEstimator):
             )
             self.search_ = self._chances = search.fit(X, y)
             if self.kind == "classification" and not hasattr(search, "predict_proba"):
-                self._chances = CalibratedClassifierCV(search.best_estimator_, cv=folds, ensemble=True).fit(X, y)
+                # The chosen model itself is calibrated, which needs each row to be held out once.
+                once = np.array_equal(np.sort(np.concatenate([test for _, test in folds])), np.arange(len(y)))
+                self._chances = CalibratedClassifierCV(search.best_estimator_, cv=folds, ensemble=not once).fit(X, y)
         if len(search.cv_results_["params"]) < min(len(usual), self.n_iter):
             warnings.warn("The time budget ran out before every kind of model had been tried.", stacklevel=2)
         for name in _COPIED:

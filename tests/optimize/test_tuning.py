@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GroupKFold, KFold, RandomizedSearchCV, cross_val_score
+from sklearn.model_selection import GroupKFold, KFold, RandomizedSearchCV, ShuffleSplit, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -202,7 +202,9 @@ def test_probabilities_come_from_a_support_vector_machine_too():
     x, y = datasets.make_circles(200, noise=0.15, factor=0.5, random_state=0)
     search = bb.PipelineSearchCV(scoring="roc_auc", n_iter=2, random_state=0).fit(x, y)
     assert isinstance(search.best_params_["model"], SVC)
-    assert roc_auc_score(y, search.predict_proba(x)[:, 1]) == pytest.approx(search.score(x, y), abs=0.05)
+    assert roc_auc_score(y, search.predict_proba(x)[:, 1]) == pytest.approx(search.score(x, y))
+    shuffled = search.set_params(cv=ShuffleSplit(3, test_size=0.3, random_state=0)).fit(x, y)
+    assert roc_auc_score(y, shuffled.predict_proba(x)[:, 1]) > 0.6
     tried = bb.PipelineSearchCV(scoring="neg_log_loss", n_iter=2, random_state=0).fit(x, y).cv_results_
     assert np.isfinite(tried["mean_test_score"]).all()
 
