@@ -1,6 +1,7 @@
 """The pipeline search beside random search, hyperopt and Optuna's TPE: one space, the same folds, equal seconds.
 
-Each is scored on a held-out third of the rows. The peers also start from each model's usual settings.
+Each is scored on a held-out third of the rows. The peers also start from each model's usual settings, and search for as
+long as bayesband took in all, its final fits included.
 """
 
 import argparse
@@ -117,8 +118,11 @@ def contest(data: str, seed: int, seconds: float) -> list[dict[str, Any]]:
     x, x_test, y, y_test = train_test_split(x, y, test_size=1 / 3, random_state=seed)
     cv = (StratifiedKFold if kind == "classification" else KFold)(5, shuffle=True, random_state=seed)
     bb.PipelineSearchCV(kind, n_iter=1).fit(x, y)  # so that no search pays for the imports
+    started = time.monotonic()
     search = bb.PipelineSearchCV(kind, time_budget=seconds, cv=cv, random_state=seed).fit(x, y)
-    results = {"bayesband": (search.score(x_test, y_test), search.best_score_, len(search.cv_results_["params"]))}
+    seconds, found = time.monotonic() - started, (search.best_score_, len(search.cv_results_["params"]))
+    results = {"bayesband": (search.score(x_test, y_test), *found)}
+    results["bayesband's best pipeline"] = search.best_estimator_.score(x_test, y_test), *found
     pipeline, dimensions, usual = pipeline_space(kind, True, seed)
     space = Space(dimensions)
     for name, peer in {
@@ -150,7 +154,7 @@ def contest(data: str, seed: int, seconds: float) -> list[dict[str, Any]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--seeds", type=int, default=12)
     options = parser.parse_args()
     jobs = (joblib.delayed(contest)(data, seed, options.seconds) for data in DATA for seed in range(options.seeds))
     with joblib.parallel_config("loky", inner_max_num_threads=1):

@@ -15,11 +15,13 @@ from sklearn.ensemble import (
     ExtraTreesRegressor,
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
+    VotingClassifier,
+    VotingRegressor,
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectPercentile, f_classif, f_regression
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import get_scorer
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
@@ -104,21 +106,40 @@ def pipeline_space(kind: Kind, kernels: bool, seed: int) -> tuple[Pipeline, dict
     return Pipeline(steps), space, usual
 
 
+def contenders(results: dict[str, Any], folds: int) -> list[dict[str, Any]]:
+    """Each model's best candidate, best first, unless it trails the very best by over two standard errors.
+
+    Folds share training rows, so the errors have Nadeau and Bengio's correction.
+    """
+    scores = np.array([results[f"split{fold}_test_score"] for fold in range(folds)]).T
+    ranked, best = np.argsort(results["rank_test_score"], kind="stable"), dict[str, int]()
+    for position in ranked:
+        best.setdefault(_name(results["params"][position]), position)
+    gaps = scores[ranked[0]] - scores[list(best.values())]
+    errors = gaps.std(1) * np.sqrt(2 * folds - 1) / max(folds - 1, 1)
+    return [results["params"][i] for i, near in zip(best.values(), gaps.mean(1) <= 2 * errors, strict=True) if near]
+
+
+def _name(params: dict[str, Any]) -> str:
+    return type(getattr(params["model"], "regressor", params["model"])).__name__
+
+
 class PipelineSearchCV(BaseEstimator):
     """Picks a scaler, a reduction of the features, a model and their settings, by cross-validation.
 
-    Missing numbers are imputed, dates count as numbers, and other columns are one-hot encoded.
-    Each model is first tried with its
-    usual settings. A fit that fails is recorded in `cv_results_`, and the search goes on.
+    Missing numbers are imputed, dates count as numbers, and other columns are one-hot encoded. Each model is first
+    tried with its usual settings. A fit that fails is recorded in `cv_results_`, and the search goes on.
 
     Parameters
     ----------
     kind
         "classification" or "regression".
     time_budget
-        Seconds after which no further candidate is started. The final refit comes on top.
+        Seconds after which no further candidate is started. The final fits come on top.
     n_iter
         The most candidates to try.
+    ensemble
+        Whether to average the best pipeline with the best of each other model that the folds cannot tell from it.
     scoring, cv, n_jobs, random_state
         As for `BayesSearchCV`. There is one scorer. A number of folds shuffles the rows, and is lowered to the size of
         the smallest class.
@@ -128,6 +149,8 @@ class PipelineSearchCV(BaseEstimator):
     search_
         The fitted `BayesSearchCV`, whose `best_estimator_`, `best_params_`, `best_score_` and `cv_results_` are
         also here.
+    predictor_
+        What predicts: a voting estimator of the chosen pipelines, by their models' names.
     """
 
     def __init__(
@@ -136,13 +159,14 @@ class PipelineSearchCV(BaseEstimator):
         *,
         time_budget: float | None = 60,
         n_iter: int = 1000,
+        ensemble: bool = True,
         scoring: Any = None,
         cv: Any = 5,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.kind, self.time_budget, self.n_iter, self.scoring = kind, time_budget, n_iter, scoring
-        self.cv, self.n_jobs, self.random_state = cv, n_jobs, random_state
+        self.ensemble, self.cv, self.n_jobs, self.random_state = ensemble, cv, n_jobs, random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         started, y = time.monotonic(), self._checked_target(y)
@@ -167,11 +191,8 @@ class PipelineSearchCV(BaseEstimator):
             search = BayesSearchCV(
                 pipeline, space, n_iter=self.n_iter, time_budget=left, first=usual, random_state=seed, **options
             )
-            self.search_ = self._chances = search.fit(X, y)
-            if self.kind == "classification" and not hasattr(search, "predict_proba"):
-                # The chosen model itself is calibrated, which needs each row to be held out once.
-                once = np.array_equal(np.sort(np.concatenate([test for _, test in folds])), np.arange(len(y)))
-                self._chances = CalibratedClassifierCV(search.best_estimator_, cv=folds, ensemble=not once).fit(X, y)
+            self.search_ = search.fit(X, y)
+            self.predictor_ = self._voting(pipeline, folds, len(y)).fit(X, y)
         if len(search.cv_results_["params"]) < min(len(usual), self.n_iter):
             warnings.warn("The time budget ran out before every kind of model had been tried.", stacklevel=2)
         for name in _COPIED:
@@ -181,22 +202,33 @@ class PipelineSearchCV(BaseEstimator):
 
     def predict(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self.search_.predict(X)
+        return self.predictor_.predict(X)
 
     @available_if(lambda self: self.kind == "classification")
     def predict_proba(self, X: Any) -> Any:
-        """A support vector machine's are calibrated on the folds, so their largest may differ from `predict`."""
         check_is_fitted(self)
-        return self._chances.predict_proba(X)
+        return self.predictor_.predict_proba(X)
 
     def score(self, X: Any, y: Any) -> float:
         check_is_fitted(self)
-        return self.search_.score(X, y)
+        return check_scoring(self.predictor_, self.scoring)(self.predictor_, X, y)
 
     def __sklearn_tags__(self) -> Any:
         tags = (LogisticRegression() if self.kind == "classification" else SVR()).__sklearn_tags__()
         tags.input_tags.allow_nan, tags.input_tags.sparse, tags.array_api_support = True, False, False
         return tags
+
+    def _voting(self, pipeline: Pipeline, folds: list[Any], rows: int) -> Any:
+        chosen = contenders(self.search_.cv_results_, len(folds))[: None if self.ensemble else 1]
+        members = {_name(params): clone(pipeline).set_params(**clone(params, safe=False)) for params in chosen}
+        if self.kind == "regression":
+            return VotingRegressor(list(members.items()), n_jobs=self.n_jobs)
+        # To calibrate the very model that predicts, each row must be held out once.
+        once = np.array_equal(np.sort(np.concatenate([test for _, test in folds])), np.arange(rows))
+        for name, member in members.items():
+            if not hasattr(member, "predict_proba"):
+                members[name] = CalibratedClassifierCV(member, method="temperature", cv=folds, ensemble=not once)
+        return VotingClassifier(list(members.items()), voting="soft", n_jobs=self.n_jobs)
 
     def _checked_target(self, y: Any) -> Any:
         if self.kind not in ("classification", "regression"):

@@ -8,11 +8,13 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, RandomizedSearchCV, ShuffleSplit, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayesband as bb
+from bayesband.optimize.pipelines import contenders
 
 X, Y = datasets.load_iris(return_X_y=True)
 
@@ -196,6 +198,26 @@ def test_columns_of_every_kind_keep_their_signal(table):
     row = table[:1].copy()
     row.isetitem(table.shape[1] - 1, [np.nan])
     assert search.predict(row) == (SIGNAL[0] > 0)
+
+
+def test_each_models_best_candidate_is_averaged_unless_it_is_clearly_worse():
+    # Gaps of 0.1 +- 0.06 on five folds have a corrected error of 0.045, and gaps of 0.05 +- 0.06 too.
+    wobble = 0.06 * np.array([1, -1, 1, -1, 0]) * 1.25**0.5
+    scores = 0.9 - np.array([0.1 + wobble, 0 * wobble, 0.05 + wobble, 0.01 + wobble, np.nan * wobble])
+    models = [Ridge(), SVC(C=1), KNeighborsClassifier(), SVC(C=2), Pipeline([])]
+    results = {f"split{fold}_test_score": scores[:, fold] for fold in range(5)}
+    results |= {"params": [{"model": model} for model in models], "rank_test_score": [4, 1, 3, 2, 5]}
+    assert [params["model"] for params in contenders(results, 5)] == models[1:3]
+
+
+def test_the_ensemble_predicts_its_members_mean_or_else_is_the_best_pipeline():
+    x, y = datasets.load_diabetes(return_X_y=True)
+    search = bb.PipelineSearchCV("regression", n_iter=4, random_state=0).fit(x[:200], y[:200])
+    members = [member.predict(x[200:]) for member in search.predictor_.estimators_]
+    assert len(members) > 1
+    assert search.predict(x[200:]) == pytest.approx(np.mean(members, axis=0))
+    search.set_params(ensemble=False).fit(x[:200], y[:200])
+    assert search.predict(x[200:]) == pytest.approx(search.best_estimator_.predict(x[200:]))
 
 
 def test_probabilities_come_from_a_support_vector_machine_too():
