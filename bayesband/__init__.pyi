@@ -9,7 +9,10 @@ from .errors import DataError as DataError
 from .errors import ExhaustedError as ExhaustedError
 from .errors import InferenceError as InferenceError
 from .errors import ModelError as ModelError
+from .errors import StoreError as StoreError
+from .files import File as File
 from .ledger import Decision as Decision
+from .logged import Log as Log
 from .optimize import acquisition as acquisition
 from .optimize.continuum import gp_bandit as gp_bandit
 from .optimize.loop import maximize as maximize

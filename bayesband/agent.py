@@ -10,6 +10,7 @@ from numba import njit
 from bayesband.arrays import Array, Rows
 from bayesband.beliefs import EngineBeliefs
 from bayesband.costs import Costs, Purse
+from bayesband.direction import Direction
 from bayesband.errors import DataError, ImpossibleRowError, ModelError
 from bayesband.inference import Inference
 from bayesband.model import ARM, BanditModel
@@ -37,6 +38,10 @@ class Strategy:
         if self.stop and isinstance(self.costs, Costs) and self.costs.budget is None:
             raise ValueError('A stopping rule knows nothing of costs. Take them from the model\'s "expected_reward".')
 
+    @property
+    def direction(self) -> Direction:
+        return "maximize" if self.sign > 0 else "minimize"
+
     def check(self, inference: Inference) -> None:
         """Refuse a model that the policy cannot play, without starting an engine."""
         start(self.policy, Problem(inference, self.sign, 1, np.zeros(1, np.uint64)))
@@ -59,8 +64,7 @@ class Agent(EngineBeliefs):
     """While it chooses, the agent is also the `Beliefs` that its policy consults.
 
     It has an `engine` only if its policy or its stopping rule asks for the posterior. If `ragged`, runs may have
-    different numbers of rows. If `supported`, all outcomes will be ones that the model allows. `notes` belong
-    to the model's own rows.
+    different numbers of rows. If `supported`, all outcomes will be ones that the model allows.
     """
 
     def __init__(
@@ -72,7 +76,6 @@ class Agent(EngineBeliefs):
         *,
         ragged: bool = False,
         supported: bool = False,
-        notes: Array | None = None,
     ) -> None:
         problem, model = Problem(inference, strategy.sign, runs, new_dice(branch(seed, 2))), inference.model
         super().__init__(problem, Stream(generator(branch(seed, 1))))
@@ -91,7 +94,7 @@ class Agent(EngineBeliefs):
         self._rewards_of = payoff = problem.rewards_of
         self._reward_field = payoff.field if payoff and strategy.sign > 0 else None
         self._limits = None if supported and not problem.limits_are_stated else problem.limits
-        self.must_prepare = bool(self._limits or (payoff and not self._reward_field))
+        self.is_torn, self._must_prepare = False, bool(self._limits or (payoff and not self._reward_field))
         weighted = problem.forgets or ragged or (runs > 1 and self.purse is not None and self.purse.may_pass)
         self.is_faithful = problem.has_posterior and not weighted
         """Whether its engine holds the model's posterior given every row."""
@@ -99,7 +102,7 @@ class Agent(EngineBeliefs):
             if problem.has_posterior:
                 problem.posterior.start(runs, branch(seed, 0), weighted)
                 self.engine = problem.posterior.engine
-            self._recall(model.history, observed_notes(model.history, 1) if notes is None else notes)
+            self.recall(model.history, observed_notes(model.history, 1))
         except ImpossibleRowError as error:
             raise impossible_history(model, error) from None
 
@@ -146,8 +149,21 @@ class Agent(EngineBeliefs):
             return scores
         return np.ascontiguousarray(np.broadcast_to(scores, self.shape), float)
 
-    def prepare(self, plays: Plays) -> None:
-        """Work out and check the rewards of plays that have their outcomes. It is needed only if `must_prepare`."""
+    def learn(self, plays: Plays) -> None:
+        """From plays that have their outcomes. If it fails, nothing is learned, or else the agent `is_torn`."""
+        if self._must_prepare:
+            self._prepare(plays)
+        memory = None
+        try:
+            for memory in self.memories:
+                memory.learn(plays)
+        except BaseException as error:
+            # An engine refuses rows whole, and it is the first memory.
+            self.is_torn = not (isinstance(error, DataError) and self.is_faithful and memory is self.memories[0])
+            raise
+
+    def _prepare(self, plays: Plays) -> None:
+        """Work out and check the rewards."""
         if self._rewards_of is not None and self._reward_field is None:
             plays.rewards[:] = self._signed(self._rewards_of(plays.rows))
         if self._limits and not np.isnan(outlier := _outside(plays.rewards, *self._limits)):
@@ -183,14 +199,14 @@ class Agent(EngineBeliefs):
     def _pay(self, *arguments: Any) -> int:
         return cast(Purse, self.purse).play(self.step - self.rounds, *arguments)
 
-    def _recall(self, rows: Rows, notes: Array) -> None:
-        """Learn the model's own rows, which a faithful engine already has."""
+    def recall(self, rows: Rows, notes: Array) -> None:
+        """Learn earlier rows, which a faithful engine must already have."""
         lacking = [m for m in self.memories if not (self.is_faithful and m is self._problem.posterior)]
         order, most = np.argsort(notes["step"], kind="stable"), max(1, 2**17 // self._problem.runs)
         for first in range(0, len(rows) if lacking else 0, most):
             some = order[None, first : first + most]
             plays = self.view(*(np.repeat(part[some], self._problem.runs, axis=0) for part in (rows, notes)))
-            self.prepare(plays)
+            self._prepare(plays)
             for memory in lacking:
                 memory.learn(plays)
 

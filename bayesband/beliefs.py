@@ -19,6 +19,7 @@ from bayesband.randomness import Stream
 class EngineBeliefs:
     """Implements `Beliefs`, for the decisions in `queries`."""
 
+    UNSAVED: tuple[str, ...] = ("queries",)
     engine: Engine
 
     def __init__(self, problem: Problem, stream: Stream) -> None:
@@ -42,12 +43,19 @@ class EngineBeliefs:
         finally:
             self._stream = own
 
+    def twin(self, stream: Stream, dice: Array) -> "EngineBeliefs":
+        """The same beliefs, with other random numbers."""
+        twin = EngineBeliefs(self._problem, stream)
+        twin.dice, twin.step, twin.rounds, twin.available = dice, self.step, self.rounds, self.available
+        if self._problem.has_posterior:
+            twin.engine = self.engine
+        return twin
+
     def draw(self) -> Array:
         return self._signed(self.engine.draw(self.queries, self._stream))
 
     def draws(self, count: int) -> Array:
-        draws = self.engine.draw(np.repeat(self.queries, count, axis=1), self._stream)
-        return self._signed(draws.reshape(*self.queries.shape, count, -1))
+        return self._signed(self.engine.draws(self.queries, count, self._stream))
 
     def quantile(self, level: float) -> Array:
         levels = np.array([level if self._sign > 0 else 1 - level])

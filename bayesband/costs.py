@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -102,6 +103,15 @@ class Purse:
                 arms[gains[np.arange(len(arms))[:, None], decisions, arms] < 0] = PASS
             self.spent += np.where(arms == PASS, 0, self.prices[arms]).sum(1)
         return undefined
+
+    def would_play(
+        self, spent: float, first_step: int, dice: Array, scores: Array, available: Array, step: int
+    ) -> Array:
+        """The arm for each row of scores, had so much been spent."""
+        twin, (arms, steps) = copy(self), np.zeros((2, len(scores), 1), np.int64)
+        twin.spent = np.full(len(scores), spent)
+        twin.play(first_step, dice, scores[:, None], available, arms, steps, np.zeros(arms.shape), step, 1)
+        return arms[:, 0]
 
     @contextmanager
     def undoing(self) -> Iterator[None]:

@@ -27,6 +27,10 @@ class ExhaustedError(ValueError):
     """A deterministic function has been asked for at every point of its space."""
 
 
+class StoreError(ValueError):
+    """A store cannot be read or written, or was made with another setup."""
+
+
 class InferenceError(RuntimeError):
     """An engine could not reach the posterior."""
 

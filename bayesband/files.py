@@ -1,140 +1,256 @@
-"""Reads what the command line is given: a model file, and a CSV file as people save them."""
+"""Reads a CSV, Excel or Parquet file as people save them."""
 
 import csv
 import io
-import re
-import runpy
-import traceback
-import unicodedata
-from collections.abc import Sequence
+import os
+import zipfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import zip_longest
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from bayesband.errors import DataError, ModelError
+from bayesband import spelling
+from bayesband.errors import DataError, listing
+from bayesband.spelling import fold
 
-_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_GROUPING = {
-    ".": "[, '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]",
-    ",": "[. '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]",
-}
+type Layout = dict[str, Any]
+"""What each column holds, by name: `float`, any labels (`str`), one of a sequence of labels, or either (`object`)."""
 
-
-def load(path: Path, example: str, *names: str) -> list[Any]:
-    """Run a Python file and return what it defines under `names`."""
-    try:
-        defined = runpy.run_path(str(path))
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        raise ModelError(f"{place}: {type(error).__name__}: {error}") from error
-    if missing := [name for name in names if name not in defined]:
-        raise ModelError(f"{path} must define `{missing[0]}`, as in: {example}")
-    return [defined[name] for name in names]
+MOST_BYTES, MOST_CELLS = 10**9, 10**8
+_EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_SEARCHED = 100
+"""The lines among which the header must be."""
+_ABSENT = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")
 
 
-def load_model(path: Path) -> Any:
-    return load(path, "with pm.Model(coords=...) as model:", "model")[0]
+@dataclass(frozen=True)
+class File:
+    """A file with options for reading it. Wherever a table is taken, so is this, or just a path.
+
+    Parameters
+    ----------
+    columns
+        The file's header for each name that it spells otherwise, as in {"reward": "Clicks"}.
+    sheet
+        A workbook's sheet, where more than one has the columns.
+    decimal, dayfirst
+        The decimal mark, and the order in dates such as 01/02/2027, where the file does not show them.
+    encoding
+        Of a text file.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    columns: Mapping[str, str] = field(default_factory=dict)
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    dayfirst: bool | None = None
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
+
+
+def name_of(table: Any) -> str | None:
+    """If it is a file."""
+    if isinstance(table, File):
+        return Path(table.path).name + (f", sheet {table.sheet}" if table.sheet else "")
+    return Path(table).name if isinstance(table, str | os.PathLike) else None
 
 
 class Sheet:
-    """A CSV file's cells as text, from the first line that has the `key` column. Rows are known by line number."""
+    """A file's cells, below the line that has most of the `names`. Rows are known by line number."""
 
-    def __init__(self, path: Path, key: str, decimal: str | None = None) -> None:
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise DataError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-        self._path, self._decimal = path, decimal
-        self._separator, skipped, self._headers = self._find_header(text, key)
-        reader = csv.reader(io.StringIO(text), delimiter=self._separator, skipinitialspace=True, strict=True)
-        try:
-            records = {line: cells for cells in reader if (line := reader.line_num) > skipped}
-        except csv.Error as error:
-            raise DataError(f"{path}, line {reader.line_num}: {error}.") from None
-        width = len(self._headers)
-        rows = {}
-        for line, record in records.items():
-            cells = [cell.strip() for cell in record] + [""] * (width - len(record))
-            if any(cells[width:]):
-                raise DataError(f"{path}, line {line}: there are more cells than the header has names.")
-            if any(cells):
-                rows[line] = cells[:width]
-        self._cells = pd.DataFrame(list(rows.values()), list(rows), dtype="str")
+    def __init__(self, file: File | str | os.PathLike[str], names: Collection[str]) -> None:
+        self._file = file = file if isinstance(file, File) else File(file)
+        self._path, self._separator = Path(file.path).expanduser(), ""
+        self._wanted = [file.columns.get(name, name) for name in names]
+        if not self._path.is_file():
+            raise DataError(f"There is no file {file.path}.")
+        self._check_size(self._path.stat().st_size, MOST_BYTES, "bytes")
+        suffix = self._path.suffix.lower()
+        read = self._read_excel if suffix in _EXCEL else self._read_parquet if suffix in _PARQUET else self._read_csv
+        self._headers, cells = read()
+        cells = cells.set_axis(range(cells.shape[1]), axis=1).apply(_stripped) if len(cells) else cells
+        filled = cells.notna() & (cells != "")
+        if (beyond := filled.iloc[:, len(self._headers) :].any(axis=1)).any():
+            raise DataError(f"{self._path}, line {beyond.idxmax()}: there are more cells than the header has names.")
+        self._cells = cells[filled.any(axis=1)].reindex(columns=range(len(self._headers)), fill_value="")
         if self._cells.empty:
-            raise DataError(f"{path} has no rows below its header.")
+            raise DataError(f"{self._path} has no rows below its header.")
 
-    def __contains__(self, header: str) -> bool:
-        return _fold(header) in map(_fold, self._headers)
+    def table(self, layout: Layout) -> pd.DataFrame:
+        """The layout's columns under its names, where the file has them, and then the others as they are."""
+        if unknown := [name for name in self._file.columns if name not in layout]:
+            raise DataError(f"There is no use for a column {listing(unknown)}, only for {listing(layout)}.")
+        columns, used = {}, {self._file.columns.get(name, name) for name in layout} & set(self._file.columns.values())
+        for name, kind in layout.items():
+            if name in self._file.columns or (self._places(name) and fold(name) not in map(fold, used)):
+                cells = self.cells(name)
+                if kind is object:
+                    kind = float if self._numbers(cells).dtype == float else str
+                columns[name] = self._numbers(cells) if kind is float else self._labels(cells, kind)
+        taken = {fold(str(header)) for header in (*columns, *used)}
+        others = {header: self._cells[i] for i, header in enumerate(self._headers) if fold(header) not in taken}
+        return pd.DataFrame(columns | others, self._cells.index)
 
-    def text(self, header: str) -> pd.Series:
-        found = [i for i, name in enumerate(self._headers) if name == header]
-        found = found or [i for i, name in enumerate(self._headers) if _fold(name) == _fold(header)]
-        if len(found) != 1:
+    def cells(self, name: str) -> pd.Series:
+        header = self._file.columns.get(name, name)
+        if len(found := self._places(header)) != 1:
             problem = "more than one column" if found else "no column"
             raise DataError(f'{self._path} has {problem} "{header}". Its columns: {", ".join(self._headers)}.')
         return self._cells[found[0]].rename(header)
 
-    def labels(self, header: str, known: Sequence[Any] | None = None) -> pd.Series:
-        """A column of labels. Letter case matters only where it tells `known` labels apart."""
-        cells = self.text(header)
-        if known is None:
-            folded = cells.map({cell: _fold(cell) for cell in cells.unique()})
-            if (blank := folded == "").any():
-                raise DataError(f'Row {blank.idxmax()}, column "{header}": the value is missing.')
-            if (total := folded.str.fullmatch(r"(grand |sub)?totals?:?|sum") & ~folded.duplicated(keep=False)).any():
-                raise DataError(f"{self._path}, line {total.idxmax()}: this is a total, not an outcome. Remove it.")
-            known = cells.groupby(folded, sort=False).agg(lambda s: s.mode()[0]).tolist()
-        spellings = {_fold(str(label)): label for label in known} | {str(label): label for label in known}
+    def _places(self, header: str) -> list[int]:
+        exact = [i for i, name in enumerate(self._headers) if name == header]
+        return exact or [i for i, name in enumerate(self._headers) if fold(name) == fold(header)]
 
-        def label(cell: str) -> Any:
-            if cell in spellings or _fold(cell) in spellings:
-                return spellings.get(cell, spellings.get(_fold(cell)))
-            number = pd.to_numeric(cell, errors="coerce")
-            return cell if pd.isna(number) else number
+    def _labels(self, cells: pd.Series, known: Sequence[Any] | type) -> pd.Series:
+        """Letter case matters only where it tells `known` labels apart."""
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        texts = ["" if pd.isna(cell) is True else str(cell) for cell in distinct]
+        known = self._own_labels(cells, codes, texts) if isinstance(known, type) else known
+        exact = {str(label): label for label in known}
+        folded = pd.Series(list(exact.values()), [fold(text) for text in exact], object)
+        spellings = folded[~folded.index.duplicated(keep=False)].to_dict() | exact
+        if known and spelling.is_date(known[0]):
+            with self._naming(cells):
+                spellings = spelling.dates(texts, self._file.dayfirst) | spellings
 
-        return cells.map({cell: label(cell) for cell in cells.unique()})
+        def label(text: str) -> Any:
+            if text in spellings or fold(text) in spellings:
+                return spellings.get(text, spellings.get(fold(text)))
+            number = pd.to_numeric(text.replace(",", ".") if self._separator == ";" else text, errors="coerce")
+            return text if pd.isna(number) or isinstance(next(iter(known), ""), str) else number
 
-    def numbers(self, header: str) -> pd.Series:
-        """A column of numbers. Anything else stays text, for the model to refuse by name."""
-        cells = self.text(header)
-        plain = cells.str.lower().replace(_WORDS).str.replace("\N{MINUS SIGN}", "-")
-        decimal = self._decimal or self._decimal_mark(header, plain)
-        readable = plain.str.fullmatch(_number_pattern(decimal))
-        digits = plain.str.replace(_GROUPING[decimal], "", regex=True).str.replace(decimal, ".")
-        numbers = digits.where(readable, "nan").astype(float)
-        return numbers if numbers.notna().all() else numbers.astype(object).where(numbers.notna(), cells)
+        return pd.Series(np.fromiter(map(label, texts), object)[codes], cells.index, object, cells.name)
 
-    def _decimal_mark(self, header: str, cells: pd.Series) -> str:
-        """The mark under which more of a column reads as numbers. Where both do equally, only a point is safe."""
-        marked = cells[cells.str.contains("[.,]")]
-        point, comma = (marked.str.fullmatch(_number_pattern(mark)).sum() for mark in ".,")
-        if point == comma > 0 and (self._separator == ";" or marked.str.contains(",").any()):
+    def _own_labels(self, cells: pd.Series, codes: Any, texts: list[str]) -> list[str]:
+        """The commonest spelling of each."""
+        counts = pd.Series(np.bincount(codes), texts).sort_values(ascending=False, kind="stable")
+        folded = counts.index.map(fold)
+        for code, text in enumerate(texts):
+            if not text:
+                raise DataError(f'Row {cells.index[codes == code][0]}, column "{cells.name}": the value is missing.')
+            if fold(text).removesuffix(":").removesuffix("s") in _TOTALS and counts[folded == fold(text)].sum() == 1:
+                raise DataError(f"{self._path}, line {cells.index[codes == code][0]}: this is a total. Remove it.")
+        return counts.index[~folded.duplicated()].tolist()
+
+    def _numbers(self, cells: pd.Series) -> pd.Series:
+        """An empty cell is NaN. Anything else that is no number stays as it is, to be refused by name."""
+        if cells.dtype.kind in "biuf":
+            return cells.astype(float)
+        codes, distinct = pd.factorize(cells.where(cells.notna(), ""))
+        given = pd.Series(distinct)
+        is_text = given.map(lambda cell: isinstance(cell, str)) if given.dtype != "str" else given.notna()
+        numbers = given[~is_text].map(lambda cell: float(cell) if isinstance(cell, Real) else np.nan).astype(float)
+        with self._naming(cells):
+            read = spelling.numbers(given[is_text].astype("str"), self._file.decimal, self._separator != ";")
+        numbers = pd.concat([numbers, read]).sort_index()
+        if (unread := numbers.isna() & ~given.isin(_ABSENT)).any():
+            numbers = numbers.astype(object).mask(unread, given)
+        return numbers.take(codes).set_axis(cells.index).rename(cells.name)
+
+    @contextmanager
+    def _naming(self, cells: pd.Series) -> Iterator[None]:
+        try:
+            yield
+        except spelling.AmbiguousError as error:
+            cell, rest = error.args
+            place = f'{self._path}, line {(cells == cell).idxmax()}, column "{cells.name}"'
+            raise DataError(f"{place}: {cell} {rest}.") from None
+
+    def _read_csv(self) -> tuple[list[str], pd.DataFrame]:
+        try:
+            text = self._path.read_text(encoding=self._file.encoding)
+        except (UnicodeDecodeError, LookupError):
+            encoding = self._file.encoding.removesuffix("-sig").upper()
             raise DataError(
-                f'{self._path}, line {marked.index[0]}, column "{header}": {marked.iloc[0]} could have decimals '
-                'or thousands. Pass --decimal "." or --decimal ",".'
-            )
-        return "," if comma > point else "."
+                f'{self._path} is not {encoding} text. Save it as "CSV UTF-8", or give its encoding.'
+            ) from None
+        lines = [line[: 10**5] for line in text.split("\n", _SEARCHED)[:_SEARCHED]]
+        tops = {
+            mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for line in lines]
+            for mark in ",;\t|"
+        }
+        self._separator, skipped = self._find_header(tops)
+        self._check_size(text.count(self._separator), MOST_CELLS, "cells")
+        stream = io.StringIO(text.split("\n", skipped)[-1])
+        reader = csv.reader(stream, delimiter=self._separator, skipinitialspace=True, strict=True)
+        try:
+            records = dict((skipped + reader.line_num, cells) for cells in reader)  # noqa: C402
+        except csv.Error as error:
+            raise DataError(f"{self._path}, line {skipped + reader.line_num}: {error}.") from None
+        headers = [name.strip() for name in records.pop(min(records))]
+        columns = dict(enumerate(zip_longest(*records.values(), fillvalue="")))
+        return headers, pd.DataFrame(columns, list(records), dtype="str")
 
-    def _find_header(self, text: str, key: str) -> tuple[str, int, list[str]]:
-        for number, line in enumerate(text.split("\n", 100)[:100], start=1):
-            for separator in ",;\t|":
-                names = [
-                    name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                ]
-                if _fold(key) in map(_fold, names):
-                    return separator, number, names
-        first = text.strip().partition("\n")[0][:80]
-        raise DataError(f'{self._path} has no header with the column "{key}". It starts: {first}')
+    def _read_excel(self) -> tuple[list[str], pd.DataFrame]:
+        if zipfile.is_zipfile(self._path):
+            with zipfile.ZipFile(self._path) as archive:
+                self._check_size(sum(part.file_size for part in archive.infolist()), MOST_BYTES, "bytes unpacked")
+        with self._as_kind("an Excel workbook"):
+            options = {"header": None, "dtype": object, "na_filter": False, "engine": "calamine"}
+            sheets = pd.read_excel(self._path, None, **options)
+        if (wanted := self._file.sheet) is not None and wanted not in sheets:
+            raise DataError(f"{self._path} has no sheet {wanted!r}. It has {listing(sheets)}.")
+        tops = {name: sheets[name][:_SEARCHED].to_numpy().tolist() for name in ([wanted] if wanted else sheets)}
+        name, skipped = self._find_header(tops)
+        most = self._matches(tops[name][skipped])
+        if len(rivals := [name for name, top in tops.items() if most in map(self._matches, top)]) > 1:
+            raise DataError(f"{self._path} has the columns on the sheets {listing(rivals)}. Name one as the sheet.")
+        cells = sheets[name].set_axis(sheets[name].index + 1)
+        return [str(header).strip() for header in cells.iloc[skipped]], cells[skipped + 1 :]
+
+    def _read_parquet(self) -> tuple[list[str], pd.DataFrame]:
+        from pyarrow import parquet
+
+        with self._as_kind("a Parquet file"):
+            facts = parquet.read_metadata(self._path)
+        self._check_size(facts.num_rows * facts.num_columns, MOST_CELLS, "cells")
+        with self._as_kind("a Parquet file"):
+            cells = parquet.read_table(self._path).to_pandas(ignore_metadata=True)
+        return [str(header).strip() for header in cells], cells.set_axis(cells.index + 1)
+
+    def _find_header(self, tops: Mapping[str, list[list[Any]]]) -> tuple[str, int]:
+        """Among several ways to see the first lines, the first line with the most of the wanted names."""
+        places = [(way, number) for number in range(_SEARCHED) for way, top in tops.items() if number < len(top)]
+        way, number = max(places, key=lambda place: self._matches(tops[place[0]][place[1]]), default=("", 0))
+        if not places or not self._matches(tops[way][number]):
+            first = next((" ".join(map(str, cells)) for cells in tops.get(way, ()) if any(cells)), "")[:80]
+            wanted = next(iter(self._wanted), "")
+            raise DataError(f'{self._path} has no header with the column "{wanted}". It starts: {first}')
+        return way, number
+
+    def _matches(self, cells: list[Any]) -> int:
+        return len({fold(str(cell)) for cell in cells} & set(map(fold, self._wanted)))
+
+    def _check_size(self, size: int, most: int, unit: str) -> None:
+        if size > most:
+            raise DataError(f"{self._path} has {size:,} {unit}, over the limit of {most:,}. Pass it in parts.")
+
+    @contextmanager
+    def _as_kind(self, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise DataError(f"{self._path} cannot be read as {kind}: {error}") from error
 
 
-def _number_pattern(decimal: str) -> str:
-    point, whole = re.escape(decimal), rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{_GROUPING[decimal]}[0-9]{{3}})+)"
-    return rf"[-+]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[-+]?[0-9]+)?"
+_TOTALS = ("total", "grand total", "subtotal", "sum")
 
 
-def _fold(name: str) -> str:
-    """What is left of a name without the differences that typing makes."""
-    words = re.sub(r"[_\x00]", " ", unicodedata.normalize("NFKC", name)).casefold().split()
-    return re.sub(r"\.$|(?<=\d)\.0+$", "", " ".join(words))
+def _stripped(cells: pd.Series) -> pd.Series:
+    if cells.dtype == "str":
+        return cells.str.strip()
+    if cells.dtype == "category" or cells.dtype == object:
+        return pd.Series([cell.strip() if isinstance(cell, str) else cell for cell in cells], cells.index, object)
+    return cells

@@ -74,7 +74,7 @@ def assert_regret(study, policy, expected, se=0.0, limit=4):
 
 def scores_of(bandit, context=None):
     """What the policy makes of each arm now."""
-    return bandit._agent.score(bandit._schema.parse_query(context, None, 0)[None])[0, 0].copy()
+    return bandit._agent.score(bandit.schema.parse_query(context, None, 0)[None])[0, 0].copy()
 
 
 def simulate_trials(design, truth, runs, seed=1):

@@ -74,6 +74,10 @@ class Engine(Sampler):
     def draw(self, queries: Rows, stream: Stream) -> Array:
         """One joint draw for each decision, independent of the others."""
 
+    def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
+        """Several for each decision, shape (run, decision, draw, arm)."""
+        return self.draw(np.repeat(queries, count, axis=1), stream).reshape(*queries.shape, count, -1)
+
     @abstractmethod
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         """With a leading axis for the levels."""

@@ -11,6 +11,8 @@ from bayesband.errors import ModelError, check_count
 from bayesband.inference.base import Engine, Inference
 from bayesband.inference.composite import Extending, Guarded, Separately
 from bayesband.inference.conjugate import BetaFamily, ConjugateEngine, NotConjugateError, linear_reward, recognize
+from bayesband.inference.conjugate.engine import LinearReward
+from bayesband.inference.conjugate.family import Family
 from bayesband.inference.gaussian import GaussianEngine, MixtureEngine, NotGaussianError, Structure
 from bayesband.inference.particles import (
     PARTICLES_FOR_AN_ARM,
@@ -52,6 +54,12 @@ def draw_parameters(model: BanditModel, count: int, seed: np.random.SeedSequence
     drawn = choose_inference(model, "auto", None).start(1, branch(seed, 0)).sample(count, Stream(rng))
     order = rng.permutation(count)
     return {name: values[order] for name, values in drawn.items()}
+
+
+def is_from_model(part: object) -> bool:
+    """Whether a part of an engine or a policy is worked out from the model alone, and so is the same in a new one."""
+    kinds = Inference | Family | LinearReward | Structure | _Safer
+    return isinstance(part, kinds) or type(part).__module__.startswith("bayesband.model.")
 
 
 def _choose(model: BanditModel, requested: str, particles: int | None) -> Inference:
@@ -110,7 +118,7 @@ class _Safer:
 
     def __call__(self, rows: Rows) -> Inference | None:
         model = self._model
-        times = int(rows[TIME].max()) + 1 if model.schema.time else 0
+        times = int(rows[TIME].max(initial=0)) + 1 if model.schema.time else 0
         size = model.declaration.size * max(1, times / (model.times or np.inf))
         if size > _MOST_STAND_IN_PARAMETERS and one_arm_of(model) is None:
             return None

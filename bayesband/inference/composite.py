@@ -60,6 +60,8 @@ class Guarded(Engine):
     report whose own check fails is answered by a safer engine made for the purpose.
     """
 
+    UNSAVED = ("_stand_in",)
+
     def __init__(
         self,
         gaussian: GaussianEngine,
@@ -76,6 +78,16 @@ class Guarded(Engine):
         self._stand_in: Engine | None = None
         self._check()
 
+    @property
+    def stage(self) -> str | None:
+        """Why it has handed over, if it has."""
+        return self.successor.reason if self.successor else None
+
+    @stage.setter
+    def stage(self, reason: str | None) -> None:
+        if reason is not None:
+            self._hand_over(reason)
+
     def update(self, rows: Rows) -> None:
         self._engine.update(rows)
         self._stand_in = None
@@ -90,6 +102,9 @@ class Guarded(Engine):
 
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return self._engine.draw(queries, stream)
+
+    def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
+        return self._engine.draws(queries, count, stream)
 
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         return self._engine.quantiles(queries, levels, stream)
@@ -116,13 +131,12 @@ class Guarded(Engine):
         chain = self._gaussian.chain
         self._checked = chain.swept
         # The runs of a study share an engine, so they change over together.
-        if (
-            self._hands_over
-            and np.mean(self._gaussian.error() > self._tolerance) > 0.1
-            and (safer := self._safer(chain.rows[0]))
-        ):
-            self._engine = self._start(safer)
-            self.successor = replace(safer, reason=f"after {chain.count:,} rows the posterior was far from Gaussian")
+        if self._hands_over and np.mean(self._gaussian.error() > self._tolerance) > 0.1:
+            self._hand_over(f"after {chain.count:,} rows the posterior was far from Gaussian")
+
+    def _hand_over(self, reason: str) -> None:
+        if safer := self._safer(self._gaussian.chain.rows[0]):
+            self._engine, self.successor = self._start(safer), replace(safer, reason=reason)
 
     def _reporter(self, queries: Rows | None) -> Engine:
         if self.successor is not None:
@@ -153,6 +167,22 @@ class Extending(Engine):
         self.runs, self._choose, self._seed = runs, choose, seed
         self.model, self._engine = inference.model, inference.start(runs, seed)
         self._rows = [self.model.schema.blank((runs, 0))]
+        self._longer: Inference | None = None
+
+    @property
+    def successor(self) -> Inference | None:  # type: ignore[override]
+        return self._engine.successor or self._longer
+
+    @property
+    def stage(self) -> int:
+        """The times that it covers."""
+        return self.model.times or 0
+
+    @stage.setter
+    def stage(self, times: int) -> None:
+        if times > self.stage:
+            longer = self._choose(self.model.over_times(times))
+            self._adopt(longer.start(self.runs, self._seed), longer)
 
     def update(self, rows: Rows) -> None:
         reached = self._reach(rows)
@@ -167,6 +197,9 @@ class Extending(Engine):
 
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return self._adopt(*self._reach(queries)).draw(queries, stream)
+
+    def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
+        return self._adopt(*self._reach(queries)).draws(queries, count, stream)
 
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         return self._adopt(*self._reach(queries)).quantiles(queries, levels, stream)
@@ -199,6 +232,5 @@ class Extending(Engine):
         return engine, inference
 
     def _adopt(self, engine: Engine, inference: Inference | None) -> Engine:
-        self._engine, self.model = engine, engine.model
-        self.successor = engine.successor or inference or self.successor
+        self._engine, self.model, self._longer = engine, engine.model, inference or self._longer
         return engine

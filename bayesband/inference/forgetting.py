@@ -24,7 +24,7 @@ class Forgetful(Protocol):
 
 def start_forgetful(inference: Inference, runs: int, seed: np.random.SeedSequence) -> tuple[Engine, Forgetful]:
     """One object under both its interfaces. The model's own rows are left out, for the caller to add."""
-    blank = inference.without_history()
+    blank = inference.without_history() if len(inference.model.history) else inference
     engine = blank.start(runs, seed) if blank.name == "conjugate" else Thinning(blank, runs, seed)
     return engine, cast(Forgetful, engine)
 
@@ -60,6 +60,16 @@ class _Run:
         self._start, self._seed, self._starts = start, seed, 0
         self._rows, self._lives = [blank], [np.zeros(0)]
         self._engine: Engine | None = None
+
+    @property
+    def stage(self) -> bool:
+        """Whether its engine has started."""
+        return self._engine is not None
+
+    @stage.setter
+    def stage(self, has_started: bool) -> None:
+        if has_started:
+            self.engine()
 
     def engine(self) -> Engine:
         if self._engine is None:

@@ -42,6 +42,8 @@ class Fitter(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Refitted(Population):
+    UNSAVED = ("fitter",)
+
     fitter: Fitter
     measures: dict[str, Any] = field(default_factory=lambda: {"fits": 0})
 

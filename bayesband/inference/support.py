@@ -17,13 +17,15 @@ _REMEMBERED = 10_000
 
 
 class Support:
+    """For a model without rows of its own."""
+
     def __init__(self, inference: Inference) -> None:
         self._inference, self._model = inference, inference.model
         self._passed: set[bytes] = set()
 
     def check(self, rows: Rows) -> None:
         """For rows of shape (1, row). Raises `ImpossibleRowError`."""
-        if (key := rows.tobytes()) in self._passed:
+        if (key := rows.tobytes() if rows.size == 1 else None) in self._passed:
             return
         if self._outcomes_alone is not None:
             field, values = self._outcomes_alone
@@ -36,7 +38,7 @@ class Support:
                 self._start().update(rows[:, doubtful])
             except ImpossibleRowError as error:
                 raise ImpossibleRowError(int(doubtful[error.row])) from None
-        if rows.size == 1 and len(self._passed) < _REMEMBERED:
+        if key and len(self._passed) < _REMEMBERED:
             self._passed.add(key)
 
     def _doubtful(self, rows: Rows) -> Array:
@@ -60,7 +62,7 @@ class Support:
         return self._start()
 
     def _start(self) -> Engine:
-        return self._inference.without_history().start(1, np.random.SeedSequence(0))
+        return self._inference.start(1, np.random.SeedSequence(0))
 
 
 def _outcomes_alone(model: BanditModel) -> tuple[str, tuple[int, ...] | None] | None:

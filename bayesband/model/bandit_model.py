@@ -43,7 +43,7 @@ class BanditModel:
         probe.check_rows_are_separate()
         exposures = probe.exposures() - set(levels)
         columns = [self._column(name, levels.get(name), name in exposures) for name in declaration.data]
-        reserved = {"id", "pending", "time"} if TIME in declaration.data else {"id", "pending"}
+        reserved = {"id", "pending", "propensity", *["time"] * (TIME in declaration.data)}
         if taken := declaration.data.keys() & reserved:
             raise ModelError(f'The history has a column "{min(taken)}" of its own. Rename that pm.Data.')
         columns.sort(key=lambda column: column.name == column.field)

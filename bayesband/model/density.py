@@ -1,6 +1,7 @@
 """The model's log-density on the unconstrained scale, for many points at once."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pytensor
@@ -22,38 +23,49 @@ _CELLS_AT_ONCE = 2**15
 """Points times rows in one call, so that the intermediate arrays stay in the processor's cache."""
 
 
+class LogTerms(NamedTuple):
+    natural: list[Variable]
+    free: list[Variable]
+    """The parameters' transformed values, given the `natural` inputs."""
+    values: list[Variable]
+    """Inputs for those. The rest are in terms of these and of the data."""
+    constrained: list[Variable]
+    terms: list[Variable]
+    """For each parameter, observed variable and potential."""
+    reward: Variable
+
+
+def log_terms(declaration: Declaration) -> LogTerms:
+    rvs = list(declaration.parameters.values())
+    transforms = dict(zip(rvs, declaration.transforms.values(), strict=True))
+    natural = [pt.tensor(dtype=rv.dtype, shape=declaration.shapes[n]) for n, rv in declaration.parameters.items()]
+    free = [rv if t is None else t.forward(rv, *rv.owner.inputs) for rv, t in transforms.items()]
+    free = substitute(free, dict(zip(rvs, natural, strict=True)))
+    values = [pt.tensor(dtype=value.dtype, shape=shape) for value, shape in zip(free, static_shapes(free), strict=True)]
+    rvs_to_values = dict(zip(rvs, values, strict=True)) | {
+        rv: declaration.data[declaration.observes[name]].astype(rv.dtype) for name, rv in declaration.observed.items()
+    }
+    mappings = {"rvs_to_values": rvs_to_values, "rvs_to_transforms": transforms}
+    reward, *rest = replace_rvs_by_values([declaration.reward, *rvs, *declaration.potentials.values()], **mappings)
+    terms = transformed_conditional_logp(list(rvs_to_values), **mappings) + rest[len(rvs) :]
+    return LogTerms(natural, free, values, rest[: len(rvs)], terms, reward)
+
+
 class Density:
     """`points` has shape (point, size): each parameter's transformed value, flattened and joined."""
 
     def __init__(self, declaration: Declaration) -> None:
-        self._names = list(declaration.parameters)
-        rvs = list(declaration.parameters.values())
-        transforms = dict(zip(rvs, declaration.transforms.values(), strict=True))
-
-        natural = [
-            pt.tensor(dtype=rv.dtype, shape=declaration.shapes[n]) for n, rv in zip(self._names, rvs, strict=True)
-        ]
-        free = [rv if t is None else t.forward(rv, *rv.owner.inputs) for rv, t in transforms.items()]
-        free = substitute(free, dict(zip(rvs, natural, strict=True)))
-        self._shapes = static_shapes(free)
+        self._names, rvs = list(declaration.parameters), list(declaration.parameters.values())
+        natural, free, values, constrained, terms, _ = log_terms(declaration)
+        self._shapes = [value.type.shape for value in values]
         self._splits = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self._shapes)]).tolist()
-        self.layout = list(zip(self._shapes, transforms.values(), strict=True))
+        self.layout = list(zip(self._shapes, declaration.transforms.values(), strict=True))
         """Each parameter's shape in a point, and its transform."""
         self.size = self._splits[-1]
-        self._unconstrain = batched_program(natural, free)
-
-        values = [pt.tensor(dtype=value.dtype, shape=shape) for value, shape in zip(free, self._shapes, strict=True)]
         self._value_dtypes = [value.dtype for value in values]
-        rvs_to_values = dict(zip(rvs, values, strict=True)) | {
-            rv: declaration.data[declaration.observes[name]].astype(rv.dtype)
-            for name, rv in declaration.observed.items()
-        }
-        mappings = {"rvs_to_values": rvs_to_values, "rvs_to_transforms": transforms}
-        self._constrain = batched_program(values, replace_rvs_by_values(rvs, **mappings))
+        self._unconstrain, self._constrain = batched_program(natural, free), batched_program(values, constrained)
 
         potentials = list(declaration.potentials.values())
-        terms = transformed_conditional_logp(list(rvs_to_values), **mappings)
-        terms += replace_rvs_by_values(potentials, **mappings)
         data = dict(declaration.data)
         if outcome := declaration.sole_outcome(BernoulliRV):
             data[outcome] = pt.vector(outcome, dtype="float64")

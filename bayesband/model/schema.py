@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesband.arrays import Array, Rows
 from bayesband.errors import DataError, listing
+from bayesband.files import Layout
 from bayesband.frames import as_table
 from bayesband.model.columns import Column
 from bayesband.model.declaration import ARM, TIME
@@ -34,6 +35,14 @@ class Schema:
         """Whether the arms' rewards for one unit of exposure are the same in every row."""
         return not self.required and not self.time
 
+    def of_fields(self, fields: Collection[str]) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns.values() if column.field in fields)
+
+    def layout(self, columns: Iterable[Column] | None = None) -> Layout:
+        """How to read a file with these columns, or with all."""
+        columns = self.columns.values() if columns is None else columns
+        return {header: column.levels or float for column in columns for header in column.headers}
+
     def blank(self, shape: int | tuple[int, ...]) -> Rows:
         """Rows with nothing filled in, but for one unit of each exposure."""
         return self.per_unit(np.zeros(shape, self.dtype))
@@ -57,7 +66,7 @@ class Schema:
         for column in self.settings:
             if column.field not in values:
                 row[column.field] = now if column is self.time else column.exposure
-        return self._awaited(values)
+        return self.awaited(values)
 
     def parse_query(self, context: Any, time: Any, now: int) -> Rows:
         row = self.blank(1)
@@ -71,7 +80,7 @@ class Schema:
         rows, filled = self.parse_table(table, self.settings, self.required)
         if TIME not in filled:
             self._set_time(rows, time, now)
-        return rows, self._awaited(filled)
+        return rows, self.awaited(filled)
 
     def typical_queries(self, rows: Rows, time: Any, now: int, most: int = 500) -> Rows:
         """Contexts that stand for those of `rows`, at one time and for one unit of exposure."""
@@ -146,7 +155,7 @@ class Schema:
     def spread(self, table: Any) -> pd.DataFrame:
         """`as_table`, but a vector's matrix becomes its columns, which are far quicker to parse than its rows."""
         if not isinstance(table, Mapping):
-            return as_table(table)
+            return as_table(table, self.layout(self.contexts))
         columns: dict[str, Any] = {}
         for name, cells in table.items():
             column = self.columns.get(name)
@@ -179,7 +188,7 @@ class Schema:
             raise DataError(f"Missing a value for {_names(missing)}. Pass {{{example}}}.")
         return parsed
 
-    def _awaited(self, filled: Collection[str]) -> tuple[Column, ...]:
+    def awaited(self, filled: Collection[str]) -> tuple[Column, ...]:
         return (*self.outcomes, *(column for column in self.contexts if column.field not in filled))
 
     def _set_time(self, rows: Rows, time: Any, now: int) -> None:

@@ -1,5 +1,6 @@
 """Finds the arms, rows and outcomes of a `pm.Model`, and takes a snapshot of it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +18,7 @@ from bayesband.errors import ModelError
 from bayesband.model.columns import Column
 from bayesband.model.declaration import ARM, TIME, substitute_groups
 
+MOST_ARMS, MOST_FEATURES = 100_000, 20_000
 DECLARE_ARM_INDEX = 'arm_idx = pm.Data("arm_idx", np.zeros(0, int), dims="obs")'
 
 
@@ -26,6 +28,8 @@ def read_arms(model: pm.Model) -> tuple[Any, ...]:
     labels = model.coords.get("arm")
     if not labels:
         raise ModelError('The model names no arms. Start it with pm.Model(coords={"arm": ["A", "B"]}).')
+    if len(labels) > MOST_ARMS:
+        raise ModelError(f"The model has {len(labels):,} arms, over the limit of {MOST_ARMS:,}.")
     arms = tuple(label.item() if isinstance(label, np.number | np.str_) else label for label in labels)
     if len(set(arms)) < len(arms):
         repeated = next(arm for i, arm in enumerate(arms) if arm in arms[:i])
@@ -52,6 +56,10 @@ def read_row_data(model: pm.Model) -> dict[str, Variable]:
             rows[name] = variable
         elif dim in dims or name == TIME or 0 in variable.get_value().shape:
             raise ModelError(f'"{name}" has a value for each row, so its dims must start with "{dim}".')
+    if (
+        width := sum(math.prod(variable.get_value(borrow=True).shape[1:]) for variable in rows.values())
+    ) > MOST_FEATURES:
+        raise ModelError(f"A row of the model's data has {width:,} values, over the limit of {MOST_FEATURES:,}.")
     lengths = {name: variable.get_value().shape[:1] for name, variable in rows.items()}
     for name, length in lengths.items():
         if length != lengths[ARM]:

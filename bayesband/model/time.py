@@ -72,7 +72,7 @@ class _Counted:
         return pd.Index(self.first + self.step * positions)
 
     def position(self, label: Any) -> float:
-        if isinstance(self.first, pd.Period) and isinstance(label, str | pd.Period):
+        if isinstance(self.first, pd.Period) and isinstance(label, str | date | pd.Period):
             distance = pd.Period(label, self.first.freq).ordinal - self.first.ordinal
         else:
             distance = label - self.first
@@ -94,7 +94,7 @@ class _Calendar:
         index = pd.DatetimeIndex(labels)
         if len(index) < 2 or not index.is_monotonic_increasing:
             return None
-        frequency = pd.infer_freq(index) if len(index) > 2 else index[1] - index[0]
+        frequency = pd.DatetimeIndex(index, freq="infer").freq if len(index) > 2 else index[1] - index[0]
         typical = (index[-1] - index[0]) / (len(index) - 1)
         return cls(index[0], frequency, typical, not isinstance(labels[0], datetime)) if frequency else None
 

@@ -8,7 +8,8 @@ from bayesband.direction import Direction
 from bayesband.errors import DataError, ExhaustedError, check_count
 from bayesband.frames import as_table
 from bayesband.optimize.optimizer import Optimizer
-from bayesband.optimize.space import Dimension
+from bayesband.optimize.record import VALUE, Suggestion
+from bayesband.optimize.space import Dimension, Space
 from bayesband.progress import progress_bar
 
 _HOPELESS = 20
@@ -27,6 +28,8 @@ def minimize(
     ----------
     history
         A table of earlier evaluations to start from. They do not count towards the budget.
+    store
+        A file to resume. Its evaluations count towards the budget, and any that are pending are made first.
     progressbar
         True by default.
     options
@@ -53,14 +56,19 @@ def _run(
     **options: Any,
 ) -> Optimizer:
     check_count("budget", budget, most=10**6)
-    earlier = 0 if history is None else len(history := as_table(history))
+    if history is not None and options.get("store") is not None:
+        raise ValueError("history= would enter the store again at each run. Add it once, with Optimizer.observe.")
+    outcomes = dict.fromkeys([VALUE, *(options.get("limits") or ())], float)
+    earlier = 0 if history is None else len(history := as_table(history, Space(space).layout() | outcomes))
     optimizer = Optimizer(space, direction=direction, budget=earlier + budget, **options)
+    unfinished, made = optimizer.pending()["id"].tolist(), len(optimizer.history())
     if history is not None:
         optimizer.observe(history)
     try:
         with progress_bar(progressbar) as bar, suppress(ExhaustedError, KeyboardInterrupt):
-            for count in bar.track(range(1, budget + 1), description="Optimising"):
-                result = _evaluate(function, optimizer)
+            for count in bar.track(range(made - len(unfinished) + 1, budget + 1), description="Optimising"):
+                suggestion = optimizer.suggestion(unfinished.pop(0)) if unfinished else optimizer.ask()
+                result = _evaluate(function, optimizer, suggestion)
                 if count == min(budget, _HOPELESS) and ((table := optimizer.history()).status == "failed").all():
                     cause = result if isinstance(result, Exception) else None
                     raise DataError(f"All {count} evaluations failed. The last: {table.error.iloc[-1]}") from cause
@@ -71,9 +79,8 @@ def _run(
     return optimizer
 
 
-def _evaluate(function: Callable[..., Any], optimizer: Optimizer) -> Any:
+def _evaluate(function: Callable[..., Any], optimizer: Optimizer, suggestion: Suggestion) -> Any:
     """A result of the wrong form is a mistake until one has succeeded, and then only a failure."""
-    suggestion = optimizer.ask()
     try:
         result = function(**suggestion.params)
     except Exception as error:
@@ -81,7 +88,9 @@ def _evaluate(function: Callable[..., Any], optimizer: Optimizer) -> Any:
     try:
         optimizer.tell(suggestion, result)
     except DataError as error:
-        if not optimizer.history().value.notna().any():
-            raise
-        optimizer.tell(suggestion, error)
+        table = optimizer.history()
+        if table.status[suggestion.id] == "pending":  # or else another process has been quicker
+            if not table.value.notna().any():
+                raise
+            optimizer.tell(suggestion, error)
     return result

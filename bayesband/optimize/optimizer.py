@@ -1,7 +1,8 @@
 """The live optimiser: checks what users pass, keeps their evaluations, and reports on the function."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,15 @@ import pandas as pd
 from bayesband.arrays import Array
 from bayesband.direction import Direction, sign_of
 from bayesband.errors import DataError, check_count, check_number, describe, in_row, listing
-from bayesband.optimize.methods.base import Method
+from bayesband.optimize.keeping import KeptSearch
 from bayesband.optimize.methods.choice import METHODS, start_method
 from bayesband.optimize.record import Evaluation, Limits, Record, Suggestion
 from bayesband.optimize.space import Dimension, Space
-from bayesband.optimize.spreading import spread
 from bayesband.optimize.task import Task
 from bayesband.randomness import RandomSeed, branch, generator, seed_sequence
+from bayesband.storage.database import Store
+from bayesband.storage.export import as_times
+from bayesband.storage.journal import moment_before, reads, writes
 
 if TYPE_CHECKING:
     import torch
@@ -24,7 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from bayesband.optimize.acquisition import Acquisition
-    from bayesband.optimize.methods.gp import GPMethod
     from bayesband.optimize.surrogate import GP
 
 
@@ -35,7 +37,7 @@ class Best(NamedTuple):
     """As it was observed or, if the values are noisy, as the method estimates it."""
 
 
-class Optimizer:
+class Optimizer(KeptSearch):
     """Suggests where to evaluate a function next.
 
     Parameters
@@ -68,6 +70,8 @@ class Optimizer:
         Where torch works, such as "cuda".
     random_seed
         The same seed and the same calls to `ask`, `tell` and `observe` give the same suggestions.
+    store, replay
+        As for `Bandit`. Give the same arguments each time that a store is opened.
     """
 
     def __init__(
@@ -86,6 +90,8 @@ class Optimizer:
         initial: int | None = None,
         device: "str | torch.device" = "cpu",
         random_seed: RandomSeed = None,
+        store: Store | None = None,
+        replay: bool = False,
     ) -> None:
         if method not in METHODS:
             raise ValueError(f"method must be one of {listing(METHODS)}, not {method!r}.")
@@ -98,23 +104,24 @@ class Optimizer:
         self.direction, self._sign, self.method = direction, sign_of(direction), method
         self.noise = None if noise is None else check_number("noise", noise, 0)
         self._space = Space(space)
-        self._record = Record(self._space, limits or {}, [constraints] if callable(constraints) else list(constraints))
+        record = Record(self._space, limits or {}, [constraints] if callable(constraints) else list(constraints))
         inputs = len(self._space.varying)
         initial = max(5, min(2 * inputs + 1, 10 + inputs // 5, 30)) if initial is None else initial
         check_count("initial", initial, least=2, most=10**6)
-        self._task = Task(self._record, self._sign, self.noise, initial, budget, lipschitz, seed_sequence(random_seed))
+        self._task = Task(
+            record, self._sign, self.noise, initial, budget, lipschitz, seed := seed_sequence(random_seed)
+        )
         self._gp_options = acquisition, gp, device
-        self._method = self._start_method()
+        self._keep(store, replay, seed)
 
+    @writes
     def ask(self) -> Suggestion:
         """The next inputs to evaluate. Suggestions that are still pending are taken into account."""
-        task = self._task
-        if (point := self._method.suggest() if self._space.varying else None) is None:
-            data = task.screened()
-            point = spread(task.region(data), data.pending, self.noise != 0, branch(task.seed, 0), task.rng())
-        [params] = self._space.decode(point[None])
-        return Suggestion(self._record.add(Evaluation(params, self._space.encode([params])[0])), dict(params))
+        key = self._record.add_pending(params := self._suggest(), time.time())
+        self._log("ask", [key])
+        return Suggestion(key, dict(params))
 
+    @writes
     def ask_batch(self, count: int) -> list[Suggestion]:
         """Suggestions to evaluate side by side. If the space has fewer left, there are none."""
         check_count("count", count, least=0, most=10**4)
@@ -123,11 +130,12 @@ class Optimizer:
             return [self.ask() for _ in range(count)]
         except BaseException:
             self._record.withdraw(len(self._record.evaluations) - known)
-            self._method = self._start_method()
+            self._method = self._gp if self.method == "gp" else start_method(self.method, self._task)
             raise
 
+    @writes
     def tell(self, suggestion: Suggestion | int, value: Any) -> None:
-        """Record a suggestion's result, in any order. Repeating it does nothing; changing it is refused.
+        """Record a suggestion's result, in any order. Repeating it does nothing; to change it, see `correct`.
 
         With `limits`, the result is a dict of "value" and each outcome. NaN, None or an exception is a failure.
         """
@@ -136,29 +144,60 @@ class Optimizer:
         new = self._record.evaluation(old.params, value, old.point)
         if old.results is None:
             self._record.complete(key, new)
+            self._log("tell", [key])
         elif not np.array_equal(old.results, new.results or (), equal_nan=True):
-            raise DataError(f"Suggestion {key} already has the value {old.results[0]}. Add a repeat with observe.")
+            raise DataError(
+                f"Suggestion {key} already has the value {old.results[0]}. Add a repeat with observe, or use correct."
+            )
 
+    @writes
+    def correct(self, suggestion: Suggestion | int, value: Any, *, note: str = "") -> None:
+        """Replace a result. A store keeps the old one, and the `note`."""
+        key = self._record.find(suggestion)
+        if (old := self._record.evaluations[key]).results is None:
+            raise DataError(f"Suggestion {key} has no result to correct yet. Use tell.")
+        self._record.complete(key, self._record.evaluation(old.params, value, old.point))
+        self._rebuild()
+        self._log("correct", [key], note=str(note))
+
+    @reads
+    def suggestion(self, key: int) -> Suggestion:
+        """The one with this id."""
+        return Suggestion(key, dict(self._record.evaluations[self._record.find(key)].params))
+
+    @reads
+    def pending(self) -> pd.DataFrame:
+        """The suggestions without a result, with the time in UTC `since` which each has waited."""
+        table = self.history().query("status == 'pending'")[["id", *self._space.dimensions]].reset_index(drop=True)
+        since = as_times([self._record.evaluations[key].asked_at for key in table["id"]])
+        table.insert(table.shape[1], "since", since, allow_duplicates=True)
+        return table
+
+    @writes
+    def expire(self, value: Any, *, older_than: timedelta | float) -> list[int]:
+        """Give this result, or None for a failure, to each suggestion that is older than a timedelta or in seconds.
+
+        Returns their ids.
+        """
+        record, latest = self._record, moment_before(older_than)
+        waiting = {key: e for key, e in enumerate(record.evaluations) if e.results is None and e.asked_at <= latest}
+        for key, evaluation in {key: record.evaluation(e.params, value, e.point) for key, e in waiting.items()}.items():
+            record.complete(key, evaluation)
+        self._log("expire", list(waiting))
+        return list(waiting)
+
+    @writes
     def observe(self, params: Any, value: Any = ...) -> None:
         """Learn from inputs that were not suggested, and their result; or from a table of them, as `history` gives.
 
         One bad row refuses them all. Other columns are ignored.
         """
         record = self._record
-        if value is not ...:
-            record.add(record.evaluation(self._space.parse(params), value))
-            return
-        table = self._space.as_inputs(params, record.names)
-        if "status" in table:
-            table = table[table["status"] != "pending"]
-        evaluations, rows = [], zip(table.index, self._space.parse_rows(table), table.to_dict("records"), strict=True)
-        for label, inputs, row in rows:
-            with in_row(label):
-                evaluations.append(record.from_row(inputs, row))
-        for evaluation in evaluations:
-            record.add(evaluation)
+        evaluations = self._read(params) if value is ... else [record.evaluation(self._space.parse(params), value)]
+        self._log("observe", [record.add(evaluation) for evaluation in evaluations])
 
     @property
+    @reads
     def best(self) -> Best:
         """The best evaluation within the limits. Under noise the method's model judges, not the luckiest value."""
         data = self._task.told()
@@ -171,29 +210,35 @@ class Optimizer:
         key = int(data.ids[position])
         return Best(key, dict(self._record.evaluations[key].params), float(-self._sign * value))
 
+    @reads
     def history(self) -> pd.DataFrame:
         """A row for each evaluation: its id, inputs, value, outcomes, status and any error."""
         return self._record.to_table()
 
+    @reads
     def predict(self, params: Any, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """The function's posterior median and central interval, without noise, for a dict or a table of inputs."""
         table = self._space.as_inputs(params)
         return self._gp.belief().predict(self._points(table), ci_prob).set_axis(table.index)
 
+    @reads
     def posterior(self, params: Any = None, draws: int = 1000) -> "xr.DataTree":
         """For ArviZ: joint draws of the function at the evaluated points, and at a table of other `params`."""
         check_count("draws", draws, most=10**6)
         others = None if params is None else self._points(self._space.as_inputs(params))
         return self._gp.belief().posterior(others, draws, generator(branch(self._task.seed, 2)))
 
+    @reads
     def loo(self) -> pd.DataFrame:
         """By id: each value, its prediction from all the others, and its place in that as `z` and `pit`."""
         return self._gp.belief().leave_one_out()
 
+    @reads
     def diagnose(self) -> pd.Series:
         """The fitted model, and how well its leave-one-out intervals cover."""
         return self._gp.belief().diagnose()
 
+    @reads
     def plot(self, *names: str, ax: Any = None) -> Any:
         """The posterior and the acquisition over one or two inputs, with any others at their best values.
 
@@ -208,12 +253,14 @@ class Optimizer:
             belief, self._center(names), names, belief.acquisition if self.method == "gp" else None, ax
         )
 
+    @reads
     def plot_convergence(self, *, ax: "Axes | None" = None) -> "Axes":
         """Each value, and the best so far."""
         from bayesband.reporting import optimizer_plots
 
         return optimizer_plots.plot_convergence(self.history(), self._sign, ax)
 
+    @reads
     def __repr__(self) -> str:
         counts = self.history().status.value_counts()
         noise = "learned" if self.noise is None else self.noise or "none"
@@ -225,14 +272,15 @@ class Optimizer:
         }
         return describe("Optimizer", lines.items())
 
-    @cached_property
-    def _gp(self) -> "GPMethod":
-        from bayesband.optimize.methods.gp import GPMethod
-
-        return GPMethod(self._task, *self._gp_options)
-
-    def _start_method(self) -> Method:
-        return self._gp if self.method == "gp" else start_method(self.method, self._task)
+    def _read(self, given: Any) -> list[Evaluation]:
+        states = {"status": ("pending", "failed"), "state": ("pending",)}
+        table = self._space.as_inputs(given, dict.fromkeys(self._record.names, float) | states)
+        table = table[~table.reindex(columns=list(states)).isin(["pending"]).any(axis=1)]
+        evaluations, rows = [], zip(table.index, self._space.parse_rows(table), table.to_dict("records"), strict=True)
+        for label, inputs, row in rows:
+            with in_row(label):
+                evaluations.append(self._record.from_row(inputs, row))
+        return evaluations
 
     def _center(self, names: Sequence[str]) -> dict[str, Any]:
         """The best params or, if some of these inputs do not exist there, the best at which they all do."""

@@ -18,6 +18,7 @@ from bayesband.arrays import Array
 from bayesband.errors import DataError, check_probability, describe, in_row, listing
 from bayesband.frames import as_table
 from bayesband.optimize.comparisons import Utility, default_kernel
+from bayesband.optimize.keeping import Inputs
 from bayesband.optimize.optimizer import Best
 from bayesband.optimize.process import Prior
 from bayesband.optimize.region import Region, satisfies
@@ -25,7 +26,10 @@ from bayesband.optimize.search import quietly
 from bayesband.optimize.space import Choice, Dimension, Space
 from bayesband.optimize.spreading import spread
 from bayesband.optimize.surrogate import check_prior
-from bayesband.randomness import RandomSeed, branch, generator, seed_sequence
+from bayesband.randomness import RandomSeed, branch, generator
+from bayesband.storage.database import Entry, Store
+from bayesband.storage.journal import Kept, reads, writes
+from bayesband.storage.settings import Setup
 
 type Winner = Literal["first", "second", "tie"]
 
@@ -48,16 +52,18 @@ class _Pair:
     winner: str | None = None
 
 
-class PreferenceOptimizer:
+class PreferenceOptimizer(Kept):
     """Suggests pairs to compare, and learns which inputs the judge likes best.
 
     Parameters
     ----------
-    space, constraints, random_seed
+    space, constraints, random_seed, store, replay
         As for `Optimizer`.
     kernel
         A GPyTorch kernel for the utility over the unit cube, in units of the judge's noise. It is copied.
     """
+
+    KIND = "preference search"
 
     def __init__(
         self,
@@ -66,8 +72,10 @@ class PreferenceOptimizer:
         constraints: Callable[..., bool] | Sequence[Callable[..., bool]] = (),
         kernel: gpytorch.kernels.Kernel | None = None,
         random_seed: RandomSeed = None,
+        store: Store | None = None,
+        replay: bool = False,
     ) -> None:
-        self._space, self._seed = Space(space), seed_sequence(random_seed)
+        self._space = Space(space)
         if not self._space.varying:
             raise ValueError("There is nothing to compare: no input varies.")
         if not isinstance(kernel, gpytorch.kernels.Kernel | None):
@@ -75,9 +83,10 @@ class PreferenceOptimizer:
         self._constraints = [constraints] if callable(constraints) else list(constraints)
         self._kernel = deepcopy(kernel or default_kernel(self._space.size, len(self._space.varying))).double()
         check_prior(Prior(self._kernel, ZeroMean(), GaussianLikelihood()), torch.eye(3, self._space.size).double())
-        self._pairs: list[_Pair] = []
-        self._beliefs: dict[int, _Belief] = {}
+        self._inputs = Inputs(self._space)
+        self._keep(store, replay, random_seed)
 
+    @writes
     def ask(self) -> Comparison:
         """The pair whose better half is expected to be best, once a few have been spread evenly.
 
@@ -90,9 +99,10 @@ class PreferenceOptimizer:
         if points is None:
             points = self._spread(region, pending, rng)
         first_params, second_params = self._space.decode(rng.permutation(points))
-        self._add([self._pair(first_params, second_params, None)])
+        self._add("ask", [self._pair(first_params, second_params, None)])
         return Comparison(len(self._pairs) - 1, dict(first_params), dict(second_params))
 
+    @writes
     def tell(self, comparison: Comparison | int, winner: Winner) -> None:
         """Record "first", "second" or "tie", in any order. Repeating it does nothing; changing it is refused."""
         key = comparison.id if isinstance(comparison, Comparison) else comparison
@@ -103,14 +113,18 @@ class PreferenceOptimizer:
             raise DataError(f"Comparison {key} had other candidates. For those, use observe(better, worse).")
         if pair.winner not in (None, _check_winner(winner)):
             raise DataError(f"Comparison {key} already has the winner {pair.winner!r}. Add a repeat with observe.")
+        if self._journal and pair.winner is None:
+            self._journal.add("tell", {"rows": {"id": [int(key)], "winner": [winner]}})
         self._pairs[key] = replace(pair, winner=winner)
 
+    @writes
     def observe(self, better: Any, worse: Mapping[str, Any] | None = None) -> None:
         """Learn that one set of inputs beat another, or from a table such as `history` gives."""
         if worse is not None:
-            self._add([self._pair(better, worse, "first")])
+            self._add("observe", [self._pair(better, worse, "first")])
             return
-        table, pairs = as_table(better), []
+        first, second = (self._space.layout(side + "[{}]") for side in _SIDES)
+        table, pairs = as_table(better, {"winner": (*_WINNERS, "pending")} | first | second), []
         if "winner" not in table:
             raise DataError('Give observe(better, worse), or a table with the column "winner", as history() does.')
         for label, row in zip(table.index, table.to_dict("records"), strict=True):
@@ -121,9 +135,10 @@ class PreferenceOptimizer:
             with in_row(label):
                 if row["winner"] != "pending":
                     pairs.append(self._pair(first, second, _check_winner(row["winner"])))
-        self._add(pairs)
+        self._add("observe", pairs)
 
     @property
+    @reads
     def best(self) -> Best:
         """The compared candidate with the highest posterior utility, the id of its comparison, and that utility."""
         belief = self._belief()
@@ -132,6 +147,7 @@ class PreferenceOptimizer:
             raise DataError("No candidate that has been compared meets the constraints yet.")
         return Best(key, dict(self._pairs[key].params[side]), float(belief.means[belief.leader]))
 
+    @reads
     def history(self) -> pd.DataFrame:
         """A row for each comparison: its id, `first[name]` and `second[name]` for each input, and the winner."""
         columns: dict[str, Any] = {"id": np.arange(len(self._pairs))}
@@ -141,11 +157,13 @@ class PreferenceOptimizer:
                 columns[f"{side}[{name}]"] = pd.Series(values, dtype=object if isinstance(dimension, Choice) else None)
         return pd.DataFrame(columns | {"winner": [pair.winner or "pending" for pair in self._pairs]})
 
+    @reads
     def predict(self, params: Any, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """For a dict or a table of inputs: the utility less the best candidate's, and the chance of beating that."""
         table = self._space.as_inputs(params)
         return self._belief().predict(self._space.encode(self._space.parse_rows(table)), ci_prob).set_axis(table.index)
 
+    @reads
     def plot(self, *names: str, ax: Any = None) -> Any:
         """As `Optimizer.plot`, for the utility less the best candidate's."""
         from bayesband.reporting import optimizer_plots
@@ -155,6 +173,7 @@ class PreferenceOptimizer:
             raise ValueError(f"The best candidate has no input {listing(absent)}.")
         return optimizer_plots.plot_posterior(self._belief(), self.best.params, names, None, ax)
 
+    @reads
     def __repr__(self) -> str:
         judged = sum(pair.winner is not None for pair in self._pairs)
         lines = {
@@ -168,10 +187,31 @@ class PreferenceOptimizer:
         params = self._space.parse(first), self._space.parse(second)
         return _Pair(params, self._space.encode(list(params)), winner)
 
-    def _add(self, pairs: list[_Pair]) -> None:
+    def _add(self, kind: str, pairs: list[_Pair]) -> None:
         if len(self._pairs) + len(pairs) > _MOST_COMPARISONS:
             raise DataError(f"A preference search takes at most {_MOST_COMPARISONS:,} comparisons.")
+        if self._journal and pairs:
+            cells: dict[str, Any] = {"id": list(range(len(self._pairs), len(self._pairs) + len(pairs)))}
+            for position, side in enumerate(_SIDES):
+                cells |= self._inputs.encode([pair.params[position] for pair in pairs], side + "[{}]")
+            self._journal.add(kind, {"rows": cells | {"winner": [pair.winner for pair in pairs]}})
         self._pairs += pairs
+
+    def _describe(self) -> tuple[Setup, str]:
+        return self._inputs.describe(), ""
+
+    def _clear(self) -> None:
+        self._pairs: list[_Pair] = []
+        self._beliefs: dict[int, _Belief] = {}
+
+    def _apply(self, entry: Entry, quietly: bool) -> None:
+        cells = entry.data["rows"]
+        for row, (key, winner) in enumerate(zip(cells["id"], cells["winner"], strict=True)):
+            if entry.kind == "tell":
+                self._pairs[key] = replace(self._pairs[key], winner=winner)
+            else:
+                first, second = (self._inputs.decode(cells, row, side + "[{}]") for side in _SIDES)
+                self._pairs.append(self._pair(first, second, winner))
 
     def _spread(self, region: Region, pending: list[Array], rng: np.random.Generator) -> Array:
         """Two new points or, in a small space, a pair that is not pending if one can be found."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -36,6 +37,8 @@ class Evaluation:
     error: str = ""
     allowed: bool = True
     """Whether its inputs meet the constraints, as those from elsewhere may not."""
+    asked_at: float = 0.0
+    """While it is pending, in seconds since 1970."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,24 @@ class Record:
         self.events: list[tuple[int, bool]] = []
         """In order, the id of each evaluation that was added or completed, and whether it then had its result."""
 
+    def emptied(self) -> "Record":
+        twin = copy(self)
+        twin.evaluations, twin.events = [], []
+        return twin
+
+    def add_pending(self, params: dict[str, Any], at: float) -> int:
+        return self.add(Evaluation(params, self.space.encode([params])[0], asked_at=at))
+
     def add(self, evaluation: Evaluation) -> int:
         self.evaluations.append(evaluation)
         self.events.append((key := len(self.evaluations) - 1, evaluation.results is not None))
         return key
 
     def complete(self, key: int, evaluation: Evaluation) -> None:
+        """Or correct it, after which a method must start afresh."""
+        if self.evaluations[key].results is None:
+            self.events.append((key, True))
         self.evaluations[key] = evaluation
-        self.events.append((key, True))
 
     def withdraw(self, count: int) -> None:
         """Take back the latest suggestions, which must be the latest events."""

@@ -49,7 +49,7 @@ class GPSearch:
         sizes = max(1, space.size), max(1, len(space.varying))
         self._objective = Surrogate(replace(gp, warp=gp.warp and acquisition.seeks_minimum), *sizes, noise, device)
         self._outcomes = [Surrogate(GP(), *sizes, None, device) for _ in limits]
-        self.tensor = self._objective.tensor
+        self.surrogates, self.tensor = [self._objective, *self._outcomes], self._objective.tensor
 
     def copy(self) -> "GPSearch":
         """For reports, which must not move the hyperparameters that later suggestions start from."""

@@ -1,7 +1,7 @@
 """The inputs of a function, and their place in the unit cube where the search works."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import pairwise
@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayesband.arrays import Array
 from bayesband.errors import DataError, check_number, in_row, listing
+from bayesband.files import Layout
 from bayesband.frames import as_table
 
 _MOST_COLUMNS = 1000
@@ -185,7 +186,7 @@ class Choice:
 
     def _position_as_written(self, value: Any) -> int | None:
         """For a value that has been through a CSV file, where None is empty and a tuple is text."""
-        spellings = {"None", "NA", "nan"} if isinstance(value, float) and math.isnan(value) else {str(value)}
+        spellings = {"None", "NA", "nan"} if isinstance(value, float) and math.isnan(value) else {str(value) or "None"}
         found = [i for i, own in enumerate(self.values) if str(own) in spellings]
         return found[0] if len(found) == 1 else None
 
@@ -248,13 +249,22 @@ class Space:
                     raise DataError(str(error)) from None
         return parsed
 
-    def as_inputs(self, given: Any, others: Sequence[str] = ()) -> pd.DataFrame:
-        """A table with the inputs and `others`. A dict is one point if it can be, as a value may be a list."""
+    def layout(self, header: str = "{}") -> Layout:
+        return {header.format(n): d.values if isinstance(d, Choice) else float for n, d in self.dimensions.items()}
+
+    def as_inputs(self, given: Any, others: Mapping[str, Any] = {}) -> pd.DataFrame:
+        """A table with the inputs and the numbers among `others`.
+
+        A dict is one point if it can be, as a value may be a list.
+        """
         if isinstance(given, Mapping) and not others:
             with suppress(DataError):
                 return pd.DataFrame([self.parse(given)], dtype=object)
-        table, needed = as_table(given), [name for name in self.varying if name not in self._conditions]
-        if missing := [name for name in (*needed, *others) if name not in table]:
+        table, needed = (
+            as_table(given, self.layout() | dict(others)),
+            [name for name in self.varying if name not in self._conditions],
+        )
+        if missing := [name for name in (*needed, *(n for n in others if others[n] is float)) if name not in table]:
             raise DataError(f"The table has no column {listing(missing)}. It has {listing(table)}.")
         return table
 

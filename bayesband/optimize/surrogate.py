@@ -96,10 +96,20 @@ class Surrogate:
         mean = gp.mean or (gpytorch.means.ZeroMean() if self._profiled else gpytorch.means.ConstantMean())
         self.prior = deepcopy(Prior(kernel, mean, gp.likelihood or _likelihood(noise))).to(device, torch.float64)
         self._free = [parameter for parameter in self.prior.parameters() if parameter.requires_grad]
-        self._first = parameters_to_vector(self._free).detach().cpu().numpy() if self._free else np.zeros(0)
         self.prior.requires_grad_(False)
         self._fitted_to = 0
+        self._first = self.fitted[0]
         check_prior(self.prior, self.tensor(np.eye(3, columns)))
+
+    @property
+    def fitted(self) -> tuple[Array, int]:
+        """The hyperparameters, and the number of points at which they were fitted."""
+        return parameters_to_vector(self._free).detach().cpu().numpy() if self._free else np.zeros(0), self._fitted_to
+
+    @fitted.setter
+    def fitted(self, fitted: tuple[Array, int]) -> None:
+        vector_to_parameters(self.tensor(fitted[0].copy()), self._free)
+        self._fitted_to = fitted[1]
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float64, device=self._device)

@@ -117,6 +117,27 @@ class Player:
     """Whether it needs every arm's outcome in each round."""
     draws: int = 1
     """How many numbers it holds for each arm while it scores a decision."""
+    chances: "Callable[[Odds, Array], Array] | None" = None
+    """For propensities: each arm's probability in a decision that had these scores. By default, a policy that asked
+    for draws or random numbers scores the decision many more times, which must not change it."""
+
+
+class Odds(Protocol):
+    """Each arm's probability in one decision, given the available arms, the costs and the plays in a round."""
+
+    def row(self, scores: Array) -> Array:
+        """The decision's own part of its batch's scores."""
+
+    def of_scores(self, scores: Array | float) -> Array:
+        """If it has these scores by arm, or one of these rows of scores at random."""
+
+    def of_player(self, player: Player, scores: Array) -> Array:
+        """Under a player that gave its batch these scores."""
+
+
+def as_scored(odds: Odds, scores: Array) -> Array:
+    """The chances of a policy whose random numbers only serve to compute its scores."""
+    return odds.of_scores(odds.row(scores))
 
 
 @runtime_checkable

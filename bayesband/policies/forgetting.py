@@ -9,7 +9,7 @@ from numba import njit
 
 from bayesband.arrays import Array
 from bayesband.errors import check_count, check_number, check_probability
-from bayesband.policies.base import Beliefs, Player, Plays, Policy, Settings, check_policy, start
+from bayesband.policies.base import Beliefs, Odds, Player, Plays, Policy, Settings, check_policy, start
 from bayesband.policies.problem import LightTailed, Problem
 from bayesband.policies.tally import divergence, explore
 
@@ -185,18 +185,26 @@ class _Window(_Forgetting):
 class _Detector(_Forgetting):
     def __init__(self, settings: ChangeDetecting, problem: Problem) -> None:
         super().__init__(settings.policy, problem)
-        self._settings, self._scale = settings, problem.scale(settings)
+        self._settings, self._scale, self._dice = settings, problem.scale(settings), problem.dice
         self._marks = np.zeros((problem.runs, problem.arms, _LEVELS, 2))
         self._counts = np.zeros((problem.runs, problem.arms), np.int64)
 
+    def player(self) -> Player:
+        return replace(super().player(), chances=self._chances)
+
     def scores(self, beliefs: Beliefs) -> Array:
         scores, share = super().scores(beliefs), self._settings.exploration
+        self._unexplored = scores
         if self._inner.kind == "chances":
             return (1 - share) * scores + share / len(beliefs.available)
         explored = np.empty(beliefs.shape)
         explored[:] = scores
-        _explore(explored, share, beliefs.dice)
+        _explore(explored, share, self._dice)
         return explored
+
+    def _chances(self, odds: Odds, scores: Array) -> Array:
+        share = self._settings.exploration
+        return (1 - share) * odds.of_player(self._inner, self._unexplored) + share * odds.of_scores(np.inf)
 
     def fade(self, factors: Array) -> None:
         super().fade(factors)

@@ -9,7 +9,7 @@ import numpy as np
 from bayesband.arrays import Array
 from bayesband.errors import check_count, check_horizon, check_number
 from bayesband.kernels import lean
-from bayesband.policies.base import Beliefs, Player, Settings
+from bayesband.policies.base import Beliefs, Odds, Player, Settings
 from bayesband.policies.problem import Bounded, LightTailed, Problem
 from bayesband.policies.tally import COUNT, SQUARES, SUM, Tally, Turns, explore, total_count, upper_bound
 
@@ -35,7 +35,7 @@ class ExploreThenCommit(Settings):
         share, tally = self.horizon / problem.arms, Tally(problem)
         plays = self.plays or max(1, min(int(share), math.ceil(share ** (2 / 3) * math.log(self.horizon) ** (1 / 3))))
         kept = np.full(tally.scores.shape, np.nan)
-        return Player(partial(self._scores, tally, Turns(tally), plays, kept), tally, "ranks")
+        return Player(partial(self._scores, tally, Turns(tally), plays, kept), tally, "ranks", chances=Turns.chances)
 
     def _scores(self, tally: Tally, turns: Turns, plays: int, kept: Array, beliefs: Beliefs) -> Array:
         """`kept` holds each arm's mean as it was when the arm had had its plays."""
@@ -60,8 +60,13 @@ class EpsilonGreedy(Settings):
             check_number("epsilon", self.epsilon, 0, 1)
 
     def start(self, problem: Problem) -> Player:
-        tally = Tally(problem)
-        return Player(partial(self._scores, tally, -1.0 if self.epsilon is None else float(self.epsilon)), tally)
+        tally, epsilon = Tally(problem), -1.0 if self.epsilon is None else float(self.epsilon)
+        return Player(partial(self._scores, tally, epsilon), tally, chances=partial(self._chances, tally, epsilon))
+
+    def _chances(self, tally: Tally, epsilon: float, odds: Odds, scores: Array) -> Array:
+        greedy, share = np.empty(tally.scores.shape), min(_uniform_share(tally.sums, 0, epsilon), 1)
+        _epsilon_greedy(tally.sums, 0.0, np.zeros(1, np.uint64), greedy)
+        return (1 - share) * odds.of_scores(greedy[0, 0]) + share * odds.of_scores(np.inf)
 
     def _scores(self, tally: Tally, epsilon: float, beliefs: Beliefs) -> Array:
         scores = tally.scores if beliefs.queries.shape[1] == 1 else np.empty(beliefs.shape)
@@ -142,5 +147,10 @@ def _epsilon_greedy(sums: Array, epsilon: float, dice: Array, scores: Array) -> 
         for arm in range(arms):
             count = sums[run, arm, COUNT]
             scores[run, decision, arm] = sums[run, arm, SUM] / count if count > 1e-12 else np.inf
-        step = total_count(sums, run) + 1
-        explore(scores, run, decision, epsilon if epsilon >= 0 else np.cbrt(arms * np.log(step) / step), dice)
+        explore(scores, run, decision, _uniform_share(sums, run, epsilon), dice)
+
+
+@lean
+def _uniform_share(sums: Array, run: int, epsilon: float) -> float:
+    step = total_count(sums, run) + 1
+    return epsilon if epsilon >= 0 else np.cbrt(sums.shape[1] * np.log(step) / step)

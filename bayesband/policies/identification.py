@@ -48,7 +48,7 @@ class SuccessiveElimination(LightTailed):
 
     def start(self, problem: Problem) -> Player:
         tally = Tally(problem, problem.scale(self))
-        return Player(partial(self._scores, tally, Turns(tally)), tally, "ranks")
+        return Player(partial(self._scores, tally, Turns(tally)), tally, "ranks", chances=Turns.chances)
 
     def _scores(self, tally: Tally, turns: Turns, beliefs: Beliefs) -> Array:
         lower, upper = tally.intervals(self.delta)

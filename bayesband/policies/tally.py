@@ -5,7 +5,7 @@ from numba import njit
 
 from bayesband.arrays import Array
 from bayesband.kernels import lean
-from bayesband.policies.base import Beliefs, Plays
+from bayesband.policies.base import Beliefs, Odds, Plays
 from bayesband.policies.problem import Problem, Scale
 from bayesband.randomness import roll
 
@@ -68,6 +68,13 @@ class Turns:
         scores[:] = otherwise
         _take_turns(self._counts, waiting & beliefs.available, scores)
         return scores
+
+    @staticmethod
+    def chances(odds: Odds, scores: Array) -> Array:
+        """Without the fractions that break ties."""
+        own = odds.row(scores).copy()
+        own[own > 1e200] = 1e300 / np.floor(1e300 / own[own > 1e200] + 1e-6)
+        return odds.of_scores(own)
 
 
 @lean

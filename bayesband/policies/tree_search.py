@@ -9,7 +9,7 @@ from numba import njit
 from bayesband.arrays import Array
 from bayesband.errors import check_count, check_horizon
 from bayesband.kernels import lean
-from bayesband.policies.base import Beliefs, Player, Settings
+from bayesband.policies.base import Beliefs, Player, Settings, as_scored
 from bayesband.policies.gittins import matching_beta
 from bayesband.policies.problem import Problem
 from bayesband.randomness import roll, shuffled
@@ -44,7 +44,9 @@ class TreeSearch(Settings):
     def start(self, problem: Problem) -> Player:
         stakes = problem.stakes(self)
         problem.require_steady(self)
-        return Player(partial(self._scores, *stakes), problem.posterior, "ranks", draws=self.simulations)
+        return Player(
+            partial(self._scores, *stakes), problem.posterior, "ranks", draws=self.simulations, chances=as_scored
+        )
 
     def _scores(self, worse: Array, stake: Array, beliefs: Beliefs) -> Array:
         left, scores = max(self.horizon - beliefs.rounds, 1), np.zeros(beliefs.shape)

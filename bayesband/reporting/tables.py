@@ -22,3 +22,13 @@ def with_error(mean: float, error: float) -> str:
         return f"{mean:,.0f}" if abs(mean) >= 1e4 else f"{mean:,.4g}"
     decimals = int(np.clip(1 - np.floor(np.log10(error)), 0, 12))
     return f"{mean:,.{decimals}f} ({error:,.{decimals}f})"
+
+
+def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """With enough decimals to show two digits of the narrowest interval."""
+    widths = (summary.upper - summary.lower).loc[lambda width: (width > 0) & (width < np.inf)]
+    decimals = int(np.clip(2 - np.floor(np.log10(widths.min() if len(widths) else 1)), 0, 15))
+    formats = {"n": "{:,}", "prob_best": "{:.3f}"}
+    return summary.apply(
+        lambda cells: cells.map(formats.get(cells.name, f"{{:.{decimals}f}}").format, "ignore")
+    ).fillna("-")

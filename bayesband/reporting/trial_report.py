@@ -1,23 +1,18 @@
-"""A trial's report, as one HTML page that needs no other file. The template escapes every value."""
+"""A trial's report, as one HTML page."""
 
-import base64
-import io
-import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from importlib.metadata import version
 from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
-import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from bayesband.arrays import Parameters
 from bayesband.inference import draw_parameters
 from bayesband.model import BanditModel
 from bayesband.reporting import plots
+from bayesband.reporting.pages import grid, image, page, versions
 from bayesband.reporting.tables import with_errors
 from bayesband.summaries import label_rewards, label_variables
 
@@ -43,7 +38,6 @@ MEASURES = {
 _HEADINGS = {name: heading for name, (heading, _) in MEASURES.items()}
 _EXAMPLES = 2
 _MOST_ENTRIES = 12
-_PACKAGES = ("bayesband", "pymc", "pytensor", "numpy", "scipy", "numba")
 
 
 def render(result: "Result", title: str, analysis: "Analysis | None") -> str:
@@ -54,17 +48,15 @@ def render(result: "Result", title: str, analysis: "Analysis | None") -> str:
     sections = [
         {
             "name": label,
-            "arms": _table(with_errors(_part(by_arm, result, *key)).T),
-            "looks": _table(with_errors(_part(by_look, result, *key).drop(columns=["stopped_by", "stopped_by_se"]))),
-            "allocation": _image(partial(result.plot_allocation, key[0], design=key[1])),
+            "arms": grid(with_errors(_part(by_arm, result, *key)).T),
+            "looks": grid(with_errors(_part(by_look, result, *key).drop(columns=["stopped_by", "stopped_by_se"]))),
+            "allocation": image(partial(result.plot_allocation, key[0], design=key[1])),
             "examples": [_example(result, *key, run) for run in range(min(_EXAMPLES, result.runs))],
         }
         for key, label in zip(result.cells, labels, strict=True)
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bayesband.reporting", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    return environment.get_template("trial_report.html").render(
+    return page(
+        "trial_report.html",
         title=title,
         runs=f"{result.runs:,}",
         worst={
@@ -72,19 +64,19 @@ def render(result: "Result", title: str, analysis: "Analysis | None") -> str:
             "rate": summary.false_positive.iloc[worst],
             "se": summary.false_positive_se.iloc[worst],
         },
-        summary=_table(with_errors(summary).set_axis(labels).rename(columns=_HEADINGS).T),
+        summary=grid(with_errors(summary).set_axis(labels).rename(columns=_HEADINGS).T),
         differences=_differences(result),
         notes=[MEASURES[name] for name in with_errors(summary) if MEASURES[name][1]],
-        sizes=_image(result.plot, (7.5, 3.4)),
+        sizes=image(result.plot, (7.5, 3.4)),
         designs=[_design(name, design, first[name]) for name, design in result.designs.items()],
         scenarios=[
             (name, _scenario(s, result.cells[name, next(iter(result.designs))].world))
             for name, s in result.scenarios.items()
         ],
         sections=sections,
-        analysis=analysis and {"result": analysis, "arms": _table(analysis.table())},
+        analysis=analysis and {"result": analysis, "arms": grid(analysis.table())},
         seed=f"{result.seed.entropy}" + f", branch {result.seed.spawn_key}" * bool(result.seed.spawn_key),
-        versions=[("Python", platform.python_version()), *((name, version(name)) for name in _PACKAGES)],
+        versions=versions(),
     )
 
 
@@ -93,16 +85,11 @@ def _part(table: pd.DataFrame, result: "Result", scenario: str, design: str) -> 
     return own.xs(design) if len(result.designs) > 1 else own
 
 
-def _table(table: pd.DataFrame) -> dict[str, Any]:
-    header = [table.index.name or "", *map(str, table.columns)]
-    return {"header": header, "rows": [(str(label), cells) for label, *cells in table.itertuples()]}
-
-
 def _differences(result: "Result") -> dict[str, Any] | None:
     if len(result.designs) == 1:
         return None
     table = with_errors(result.differences())
-    return _table(table.set_axis([result.label(*key) for key in table.index]).rename(columns=_HEADINGS).T)
+    return grid(table.set_axis([result.label(*key) for key in table.index]).rename(columns=_HEADINGS).T)
 
 
 def _design(name: str, design: "Design", world: "World") -> dict[str, Any]:
@@ -113,9 +100,9 @@ def _design(name: str, design: "Design", world: "World") -> dict[str, Any]:
         "name": name,
         "lines": design.describe(),
         "model": "\n".join(line for line in design.model.str_repr().splitlines() if "= Data(" not in line),
-        "parameters": _table(_prior_table(model, parameters)),
+        "parameters": grid(_prior_table(model, parameters)),
         "history": len(model.history),
-        "prior": _image(
+        "prior": image(
             partial(plots.plot_rewards, label_rewards(model, rewards)), (7.5, 1.2 + 0.35 * min(len(model.arms), 20))
         ),
     }
@@ -164,11 +151,5 @@ def _example(result: "Result", scenario: str, design: str, run: int) -> dict[str
     return {
         "caption": f"Trial {run + 1} ended {ending} after {trial.n:,} patients"
         + f", won by {trial.winner}" * (trial.winner is not None),
-        "image": _image(partial(result.plot_trial, scenario, run, design=design)),
+        "image": image(partial(result.plot_trial, scenario, run, design=design)),
     }
-
-
-def _image(plot: Callable[..., Axes], size: tuple[float, float] = (4.6, 3.1)) -> str:
-    buffer = io.BytesIO()
-    plots.save(lambda ax: plot(ax=ax), buffer, size)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

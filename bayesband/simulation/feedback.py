@@ -57,10 +57,8 @@ class Feedback:
                 # Any true row can stand in a gap, where it has no weight.
                 rows, notes = (np.where(known, part, part[known][:1]) for part in (rows, notes))
         plays = self._agent.view(rows, notes, None if known is None else known.astype(float))
-        self._agent.prepare(plays)
         try:
-            for memory in self._agent.memories:
-                memory.learn(plays)
+            self._agent.learn(plays)
         except ImpossibleRowError as error:
             raise impossible_truth(self._model, rows[:, error.row]) from None
 

@@ -22,7 +22,7 @@ from bayesband.simulation.casino import Casino, Environment
 from bayesband.simulation.feedback import Delays
 from bayesband.simulation.runner import Rules, play
 from bayesband.simulation.study import Study
-from bayesband.simulation.workers import Chunk, Job, Workers, split_runs
+from bayesband.simulation.workers import Chunk, Job, Workers, check_size, split_runs
 from bayesband.simulation.world import ModelWorld
 from bayesband.stopping import Rule
 
@@ -98,6 +98,7 @@ def simulate(
 
     believed = BanditModel(model)
     check_count("plays", plays, most=len(believed.arms))
+    check_size(runs, len(named), _CHECKPOINTS + believed.declaration.size + 2 * len(believed.arms))
     world = _world(believed, truth, contexts, horizon, steps_per_time)
     if isinstance(costs, Costs):
         if world.regret == "own" or (costs.budget is not None and world.regret == "static"):

@@ -17,6 +17,7 @@ from bayesband.model import BanditModel
 from bayesband.progress import progress_bar
 from bayesband.randomness import branch
 
+_MOST_NUMBERS = 10**9
 _WORTH_WORKERS = 6.0
 """Seconds of work below which starting more processes would not pay."""
 
@@ -28,6 +29,13 @@ class Chunk:
     runs: int
     truths: Parameters
     seed: np.random.SeedSequence
+
+
+def check_size(runs: int, contenders: int, numbers: int) -> None:
+    """Each run of each contender keeps about so many numbers."""
+    if (total := runs * contenders * numbers) > _MOST_NUMBERS:
+        most = _MOST_NUMBERS // (contenders * numbers)
+        raise ValueError(f"The results would take {total * 8e-9:,.0f} GB. The limit of 8 GB allows {most:,} runs.")
 
 
 def split_runs(truth: BanditModel | None, runs: int, most: int, seed: np.random.SeedSequence) -> list[Chunk]:

@@ -8,6 +8,7 @@ from bayesband.trials.look import Look
 from bayesband.trials.result import Result
 from bayesband.trials.rules import Custom, Equivalence, Futility, Inferiority, Predictive, Rule, Superiority
 from bayesband.trials.scenario import Scenario
+from bayesband.trials.trial import Trial
 
 __all__ = [
     "Adaptive",
@@ -26,5 +27,6 @@ __all__ = [
     "Rule",
     "Scenario",
     "Superiority",
+    "Trial",
     "compare",
 ]

@@ -84,6 +84,11 @@ class Design:
         object.__setattr__(self, "plan", make_plan(self))
         object.__setattr__(self, "model", self.model.copy())
 
+    @property
+    def target(self) -> Any:
+        """The covariates over which expected rewards are averaged, if any are stated."""
+        return self.contexts if self.population is None else self.population
+
     def replace(self, **changes: Any) -> "Design":
         """A design with some arguments changed."""
         return replace(self, **changes)
@@ -115,8 +120,7 @@ class Design:
         `look` is one of the design's looks; by default, the last that the table reaches. The arms that are still
         `active`, and the `control`, are by default worked out by replaying the earlier looks.
         """
-        population = self.contexts if self.population is None else self.population
-        return interim.analyze(self.plan, population, table, look, active, control, seed_sequence(random_seed))
+        return interim.analyze(self.plan, self.target, table, look, active, control, seed_sequence(random_seed))
 
     def calibrate(
         self,

@@ -19,7 +19,7 @@ from bayesband.trials.plan import NO_ARM, Plan
 from bayesband.trials.population import Population
 from bayesband.trials.posterior import FINAL_DRAWS
 from bayesband.trials.rules import Finding
-from bayesband.trials.table import Patients, sorted_by_arm
+from bayesband.trials.table import EVENT, Patients, sorted_by_arm
 
 _TOLERANCE = 0.01
 """In posterior standard deviations, the error that a condensed population may add."""
@@ -69,23 +69,24 @@ def analyze(
     control: Any,
     seed: np.random.SeedSequence,
 ) -> Analysis:
-    patients = Patients.read(plan, as_table(table))
+    patients = Patients.read(plan, as_table(table, plan.model.schema.layout() | {EVENT: float}))
     number = patients.look_number(look)
-    stated = target is not None and plan.model.schema.required
-    trial = _Trial(
-        patients, Population.read(plan.model, target) if stated else Population.of(plan.model, patients.rows), seed
-    )
+    interim = Interim(patients, target, seed, Course(plan, 1))
     if active is None and control is None:
-        trial.replay(number)
+        interim.replay(number)
     else:
-        trial.declare(active, control)
-    return trial.analyze(number)
+        interim.declare(active, control)
+    return interim.analyze(number if number >= 0 else None)
 
 
-class _Trial:
-    def __init__(self, patients: Patients, population: Population, seed: np.random.SeedSequence) -> None:
-        self._patients, self._plan, self._population, self._seed = patients, patients.plan, population, seed
-        self._course = Course(self._plan, 1)
+class Interim:
+    """`target` is the population, if one is stated. The analysis acts on `course`."""
+
+    def __init__(self, patients: Patients, target: Any, seed: np.random.SeedSequence, course: Course) -> None:
+        self._patients, self._plan, self._seed, self._course = patients, patients.plan, seed, course
+        model = self._plan.model
+        is_stated = target is not None and model.schema.required
+        self._population = Population.read(model, target) if is_stated else Population.of(model, patients.rows)
         self._reasons: list[str] = []
 
     def declare(self, active: Sequence[Any] | None, control: Any) -> None:
@@ -143,13 +144,15 @@ class _Trial:
             state = STATES[course.states[0, arm]]
             self._reasons.append(f"{self._plan.model.arms[arm]} closed at the look at {look.n:,}: {state}.")
 
-    def analyze(self, number: int) -> Analysis:
+    def analyze(self, number: int | None) -> Analysis:
+        """At the look in this place, or between looks."""
         plan, course, patients = self._plan, self._course, self._patients
-        look = course.look(max(number, 0), self._evidence(len(patients.arms)))
+        look = course.look(number or 0, self._evidence(len(patients.arms)))
         columns = self._estimates(look)
         counted = f"{len(patients.arms):,} patients, {len(patients.known):,} of them with an outcome"
-        if number < 0:
-            self._reasons.append(f"No rule applies before the first look, at {plan.looks[0]:,}. There are {counted}.")
+        if number is None:
+            first = f"before the first look, at {plan.looks[0]:,}" if len(patients.known) < plan.looks[0] else None
+            self._reasons.append(f"No rule applies {first or 'outside a look'}. There are {counted}.")
         else:
             self._reasons.append(f"Look {number + 1} of {len(plan.looks)}, planned at {look.n:,}, has {counted}.")
             course.review(look, self._note)
@@ -163,7 +166,7 @@ class _Trial:
             decision="continue" if goes_on else OUTCOMES[course.outcome[0]],
             winner=labels[NO_ARM if goes_on else course.winner[0]],
             control=labels[course.control[0]],
-            look=None if number < 0 else look.n,
+            look=None if number is None else look.n,
             allocation=pd.Series(course.shares[0] * goes_on, index, name="share"),
             arms=pd.DataFrame({"status": states, **columns}, index),
             reasons=self._reasons,

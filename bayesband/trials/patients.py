@@ -12,6 +12,7 @@ from pytensor.tensor.random.basic import BernoulliRV
 
 from bayesband.arrays import Array, Parameters, Rows, join
 from bayesband.errors import DataError, ImpossibleRowError
+from bayesband.files import Layout
 from bayesband.frames import as_table
 from bayesband.model import ARM, TIME
 from bayesband.model.columns import LARGEST
@@ -58,7 +59,7 @@ class World:
     ) -> None:
         self.plan, self.timeline, self.drift, horizon = plan, scenario.timeline(plan), scenario.drift, plan.size
         self._copied = max(source.control, 0) if scenario.null else None
-        contexts = _with_follow_up(contexts, plan.censor or source.censor)
+        contexts = _with_follow_up(contexts, plan.censor or source.censor, plan.model.schema.layout())
         self._origin = origin = ModelWorld(plan.model, true_model, contexts, horizon, None)
         whole, truth = origin.truth, scenario.truth
         self._trend: Parameters = {}
@@ -177,11 +178,11 @@ def _tilted(first: dict[str, Array], second: dict[str, Array], leaning: Array) -
     return {name: np.where(swap.T, second[name].T, first[name].T).T for name in first}
 
 
-def _with_follow_up(contexts: Any, censor: str | None) -> Any:
+def _with_follow_up(contexts: Any, censor: str | None, layout: Layout) -> Any:
     """Unless the contexts limit it, a patient's follow-up ends only at a look."""
     if censor is None:
         return contexts
     if callable(contexts):
-        return lambda rng, count: _with_follow_up(contexts(rng, count), censor)
-    table = pd.DataFrame(index=[0]) if contexts is None else as_table(contexts)
+        return lambda rng, count: _with_follow_up(contexts(rng, count), censor, layout)
+    table = pd.DataFrame(index=[0]) if contexts is None else as_table(contexts, layout)
     return table if censor in table else table.assign(**{censor: LARGEST})

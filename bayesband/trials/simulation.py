@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesband.arrays import join
 from bayesband.errors import DataError, ModelError, check_count, listing
-from bayesband.simulation.workers import Chunk, Job, Workers, split_runs
+from bayesband.simulation.workers import Chunk, Job, Workers, check_size, split_runs
 from bayesband.trials.characteristics import Cell
 from bayesband.trials.patients import World
 from bayesband.trials.plan import Plan
@@ -47,7 +47,8 @@ def simulate_designs(designs: "Mapping[str, Design]", scenarios: Scenarios, sett
         if plan.model.arms != first.plan.model.arms:
             raise ModelError(f"The designs must have the same arms: {listing(first.plan.model.arms)}.")
     at_once = min(map(_runs_at_once, plans))
-    named = _name_scenarios(scenarios)
+    named, model = _name_scenarios(scenarios), first.plan.model
+    check_size(settings.runs, len(named) * len(designs), model.declaration.size + 12 * len(model.arms))
 
     with Workers(settings.cores, settings.runs * len(named) * len(designs), settings.progressbar) as workers:
         worlds, jobs = {}, []

@@ -297,7 +297,7 @@ def test_the_worked_models_have_rewards_and_gittins_indices(path):
         bandit = bb.Bandit(model, policy, random_seed=1)
         context = {
             column.name: column.levels[0] if column.levels else np.ones(column.shape)
-            for column in bandit._schema.required
+            for column in bandit.schema.required
         }
         assert not np.isnan(scores_of(bandit, context or None)).any()
 

@@ -12,6 +12,7 @@ from numba import njit
 from bayesband.arrays import Array
 
 _FAST = {"reassoc", "contract"}
+_MANY = 16
 
 
 class Belief(NamedTuple):
@@ -47,6 +48,12 @@ class Belief(NamedTuple):
 
         The arms of a decision share a draw of the state.
         """
+        if count >= _MANY:
+            # With fewer arms than the state has entries, a root of the arms' own covariance is smaller.
+            slopes = features[..., :-1]
+            root = np.linalg.qr((slopes @ self.root[:, None]).mT, mode="r")
+            deviations = rng.standard_normal((*root.shape[:2], count, root.shape[2])) @ root
+            return np.moveaxis(deviations, 2, 0) + np.matvec(slopes, self.mean[:, None]) + features[..., -1]
         return _predict(
             *self, features, rng.standard_normal((count, len(self.mean), features.shape[1], self.root.shape[2]))
         )

@@ -22,6 +22,8 @@ _DRAWS = 1000
 
 
 class GaussianEngine(Engine):
+    UNSAVED: tuple[str, ...] = ("_report",)
+
     def __init__(self, structure: Structure, runs: int, seed: np.random.SeedSequence) -> None:
         self.model, self.runs, self.chain = structure.model, runs, Chain(structure, runs)
         self._report: tuple[int, Chain] | None = None
@@ -38,6 +40,9 @@ class GaussianEngine(Engine):
 
     def draw(self, queries: Rows, stream: Stream) -> Array:
         return rewards.draw_rewards(self.chain, queries, 1, stream.rng)[0]
+
+    def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
+        return np.ascontiguousarray(np.moveaxis(rewards.draw_rewards(self.chain, queries, count, stream.rng), 0, 2))
 
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         scores = ndtri(levels)

@@ -34,6 +34,7 @@ _REPORT_WORK = 4e8
 class MixtureEngine(GaussianEngine):
     """For one run."""
 
+    UNSAVED = ("_report", "_larger")
     runs = 1
     _points: Array
     _log_weights: Array
@@ -68,6 +69,15 @@ class MixtureEngine(GaussianEngine):
         decisions = np.arange(queries.shape[1])
         members = pick(self._weights, stream.rng.random(len(decisions)))
         return super().draw(queries, stream)[None, members, decisions]
+
+    def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
+        each = []
+        for query in queries[0]:
+            members = np.sort(pick(self._weights, stream.rng.random(count)))
+            slots, most = rewards.slots_of(members)
+            drawn = rewards.draw_rewards(self.chain, np.array([[query]]), most, stream.rng)[slots, members, 0]
+            each.append(stream.rng.permutation(drawn))
+        return np.array([each])
 
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         alive = self._weights > 1e-9

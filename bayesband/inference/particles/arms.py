@@ -51,6 +51,8 @@ def one_arm_of(model: BanditModel) -> BanditModel | None:
 
 
 class ArmsEngine(Engine):
+    UNSAVED = ("_reports",)
+
     def __init__(
         self, model: BanditModel, single: BanditModel, particles: int, runs: int, seed: np.random.SeedSequence
     ) -> None:

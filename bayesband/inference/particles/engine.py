@@ -45,6 +45,8 @@ def particle_count(model: BanditModel, particles: int | None) -> int:
 
 
 class ParticleEngine(Engine):
+    UNSAVED = ("_report",)
+
     def __init__(
         self,
         model: BanditModel,

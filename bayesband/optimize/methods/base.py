@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container
+from typing import Any
 
 from bayesband.arrays import Array
 from bayesband.optimize.record import Data
@@ -22,6 +23,13 @@ class Method(ABC):
     def judge(self, data: Data) -> tuple[int, float] | None:
         """The position in `data` of the best feasible point and its estimated value, or None to trust the values."""
         return None
+
+    def memory(self) -> Any:
+        """As plain data, what it holds besides the record. With None, a store repeats every suggestion instead."""
+        return None
+
+    def remember(self, memory: Any) -> None:  # noqa: B027
+        """For a fresh method."""
 
     def random_point(self, known: Container[bytes]) -> Array | None:
         """An allowed point whose key is not `known`. In a long run, that is far quicker than spreading one evenly."""

@@ -62,6 +62,12 @@ class ForestSearch(Method):
         self._queue = self._queue or self._promising(max(1, self._seen // 100))
         return self._queue.pop(0) if self._queue else None
 
+    def memory(self) -> list[Array]:
+        return self._queue
+
+    def remember(self, memory: list[Array]) -> None:
+        self._queue = memory
+
     def _promising(self, count: int) -> list[Array]:
         task, data = self.task, self.task.told()
         region, rng = task.region(data), task.rng()

@@ -42,6 +42,13 @@ class GPMethod(Method):
         position = np.where(belief.data.feasible, belief.fitted, np.inf).argmin()
         return int(data.ids.searchsorted(belief.data.ids[position])), belief.fitted[position]
 
+    def memory(self) -> list[tuple[Array, int]]:
+        return [surrogate.fitted for surrogate in self._search.surrogates]
+
+    def remember(self, memory: list[tuple[Array, int]]) -> None:
+        for surrogate, fitted in zip(self._search.surrogates, memory, strict=True):
+            surrogate.fitted = fitted
+
     def belief(self) -> Belief:
         if (key := len(self.task.record.events)) not in self._beliefs:
             data = self.task.screened()
