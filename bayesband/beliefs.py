@@ -45,10 +45,8 @@ class EngineBeliefs:
 
     def twin(self, stream: Stream, dice: Array) -> "EngineBeliefs":
         """The same beliefs, with other random numbers."""
-        twin = EngineBeliefs(self._problem, stream)
-        twin.dice, twin.step, twin.rounds, twin.available = dice, self.step, self.rounds, self.available
-        if self._problem.has_posterior:
-            twin.engine = self.engine
+        twin = object.__new__(EngineBeliefs)
+        vars(twin).update(vars(self), _stream=stream, rng=stream.rng, dice=dice)
         return twin
 
     def draw(self) -> Array:

@@ -24,10 +24,15 @@ class Codec:
     def encode(self, keys: Iterable[int], rows: Rows, columns: Collection[Column], name: str = "id") -> Cells:
         cells: Cells = {name: list(keys)}
         for column in columns:
-            parts = column.natural(rows[column.field]).reshape(len(rows), len(column.headers)).T.tolist()
-            if column.levels is not None:
-                parts = [list(map(self._labellers[column.field], part)) for part in parts]
-            cells.update(zip(column.headers, parts, strict=True))
+            values = column.natural(rows[column.field])
+            if column.axes:
+                cells.update(
+                    zip(column.headers, values.reshape(len(rows), len(column.headers)).T.tolist(), strict=True)
+                )
+            else:
+                cells[column.name] = values.tolist()
+            for header in column.headers if column.levels else ():
+                cells[header] = list(map(self._labellers[column.field], cells[header]))
         return cells
 
     def decode(self, cells: Mapping[str, list[Any]], rows: Rows, needed: Iterable[Column] = ()) -> set[str]:

@@ -18,7 +18,7 @@ from bayesband.model.schema import Schema
 type Awaited = tuple[Column, ...]
 """The columns of a row that are still to come."""
 
-_PAGE = 2**15
+_PAGE = 2**14
 """About so many bytes of records are saved together."""
 
 

@@ -42,6 +42,13 @@ class Stream:
         self.rng = rng
         self.boxed = _box(rng)
 
+    def jump(self, words: Array, count: int) -> None:
+        """To a place that depends only on three words and a count. A new stream would take fifty times as long."""
+        bits = self.rng.bit_generator
+        state = {"state": np.append(words, np.uint64(count << 20))}
+        bits.state = {"bit_generator": "SFC64", "state": state, "has_uint32": 0, "uinteger": 0}
+        bits.random_raw(16)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream, (self.rng,)
 

@@ -85,6 +85,10 @@ class Engine(Sampler):
     @abstractmethod
     def mean(self, queries: Rows, stream: Stream) -> Array: ...
 
+    def particles(self, query: Rows) -> tuple[Array, Array] | None:
+        """For one run and decision: the rewards, shape (particle, arm), and their weights, where it keeps any."""
+        return None
+
     def tails(self, queries: Rows, stream: Stream) -> Tails:
         return Tabulated(self.quantiles(queries, LEVELS, stream))
 

@@ -106,6 +106,9 @@ class Guarded(Engine):
     def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
         return self._engine.draws(queries, count, stream)
 
+    def particles(self, query: Rows) -> tuple[Array, Array] | None:
+        return self._engine.particles(query)
+
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         return self._engine.quantiles(queries, levels, stream)
 

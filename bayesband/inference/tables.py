@@ -1,5 +1,6 @@
 """Independent distributions as tables, and the probabilities that compare them, by quadrature."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,8 +28,7 @@ class Table:
 
     @classmethod
     def of_quantiles(cls, quantiles: Array, scores: Array) -> Self:
-        values = quantiles.reshape(len(quantiles), -1, len(scores)).clip(-_LARGEST, _LARGEST)
-        return cls(values, np.tile([0, *ndtr(scores[1:-1]), 1], (*values.shape[:2], 1)))
+        return cls(*_at_scores(quantiles.reshape(len(quantiles), -1, len(scores)), scores))
 
     @classmethod
     def mix(cls, weights: Array, parts: Sequence[Self]) -> Self:
@@ -55,8 +55,7 @@ class Table:
 
     def lead(self, among: Array, margin: float = 0.0) -> Array:
         """For each arm in the mask `among`, the chance that it exceeds all the others by more than `margin`."""
-        chances = _compare_all(self._cubics, among, -float(margin), 0.0)
-        return chances if margin else chances / np.maximum(chances.sum(1, keepdims=True), 1e-300)
+        return _compare_all(self._cubics, among, -float(margin), 0.0) if margin else _lead(self._cubics, among)
 
     def spread(self, among: Array, margin: float) -> Array:
         """For each run, the chance that the arms in the mask `among` all lie within `margin` of each other."""
@@ -75,6 +74,13 @@ def once_for_each(function: Callable[[Array, Array], Array], parameter: Array, s
     """A slow quantile function at each score's level, along a new last axis. Runs often share a parameter."""
     distinct, inverse = np.unique(parameter, return_inverse=True)
     return function(distinct[:, None], ndtr(scores))[inverse]
+
+
+@njit(cache=True)
+def _at_scores(quantiles: Array, scores: Array) -> tuple[Array, Array]:
+    levels = np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores])
+    levels[0], levels[-1] = 0, 1
+    return np.minimum(np.maximum(quantiles, -_LARGEST), _LARGEST), np.zeros(quantiles.shape) + levels
 
 
 @njit(cache=True, error_model="numpy")
@@ -161,6 +167,14 @@ def _compare_pairs(cubics: Array, among: Array, rivals: Array, margins: Array) -
             x, f0, g0 = end, f2, g2
         out[run, arm] = min(max(total + 1 - f0, 0.0), 1.0)
     return out
+
+
+@njit(cache=True)
+def _lead(cubics: Array, among: Array) -> Array:
+    chances = _compare_all(cubics, among, 0.0, 0.0)
+    for own in chances:
+        own /= max(own.sum(), 1e-300)
+    return chances
 
 
 @njit(cache=True)

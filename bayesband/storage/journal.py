@@ -27,7 +27,7 @@ from bayesband.storage.database import Database, Entry, Store
 from bayesband.storage.settings import Setup, differences, digest
 from bayesband.storage.snapshot import SnapshotError
 
-_LEAST_WORK, _WORK_PER_SAVE = 0.02, 10
+_LEAST_WORK, _WORK_PER_SAVE = 0.06, 20
 """A snapshot is due once the calls since the last have taken so many seconds, and so many times as long as it took."""
 _LARGEST_SNAPSHOT, _SECONDS_PER_BYTE = 9 * 10**8, 5e-9
 

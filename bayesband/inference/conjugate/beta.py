@@ -19,6 +19,9 @@ from bayesband.model.algebra import RowFunction
 from bayesband.model.declaration import kind
 from bayesband.randomness import Stream
 
+_SMOOTH = 0.5
+"""With a parameter below this, the density is too spiked to integrate."""
+
 
 class BetaFamily(Family):
     likelihoods = (BernoulliRV, BinomialRV)
@@ -85,9 +88,12 @@ class Beta(Signal):
         return self.mean() + self.sd() * _EXPECTILES(self.alpha, self.beta, odds)
 
     def table(self, scores: Array) -> Table:
-        alpha, beta = (part.reshape(len(part), -1) for part in (self.alpha, self.beta))
-        table = _tabulate(np.maximum(alpha, 0.5), np.maximum(beta, 0.5), scores)
-        if (spiked := np.minimum(alpha, beta) < 0.5).any():
+        alpha, beta = self.alpha.reshape(len(self.alpha), -1), self.beta.reshape(len(self.beta), -1)
+        # NumPy's exponentials are quicker, but each of its calls has a fixed cost.
+        values, density, has_spikes = (_densities if alpha.size < 64 else _densities.py_func)(alpha, beta, scores)
+        table = Table(values, _accumulate(density))
+        if has_spikes:
+            spiked = np.minimum(alpha, beta) < _SMOOTH
             quantiles = once_for_each(
                 lambda both, levels: special.betaincinv(both.real, both.imag, levels),
                 (alpha + 1j * beta)[spiked],
@@ -101,33 +107,32 @@ class Beta(Signal):
 _EXPECTILES = family.standard_expectiles(Beta, 2)
 
 
-def _tabulate(alpha: Array, beta: Array, scores: Array) -> Table:
-    """Integrates the density of the log-odds, which is smooth, without the slow quantile function.
+@njit(cache=True, error_model="numpy")
+def _densities(alpha: Array, beta: Array, scores: Array) -> tuple[Array, Array, bool]:
+    """Knots, and the density of the log-odds there, which spares the slow quantile function. Also if any has a spike.
 
     The knots are a cubic in the scores: Normal near the mode, and stretched to reach along each exponential tail.
     """
-    a, b = alpha.reshape(-1, 1), beta.reshape(-1, 1)
-    cubic = np.hstack([np.sqrt(1 / a + 1 / b), (1 / b - 1 / a) / 5, (1 / a + 1 / b) / 25])
-    powers = scores ** np.arange(4)[:, None]
-    offsets, stretch = cubic @ powers[1:], (cubic * [1, 2, 3]) @ powers[:-1]
-    odds, mode = np.expm1(offsets), a / (a + b)
-    density = np.exp(a * offsets - (a + b) * np.log1p(mode * odds)) * stretch
-    values = mode * (odds + 1) / (1 + mode * odds)
-    return Table(values.reshape(*alpha.shape, -1), _accumulate(density).reshape(*alpha.shape, -1))
+    a, b = np.expand_dims(np.maximum(alpha, _SMOOTH), 2), np.expand_dims(np.maximum(beta, _SMOOTH), 2)
+    first, second, third, mode = np.sqrt(1 / a + 1 / b), (1 / b - 1 / a) / 5, (1 / a + 1 / b) / 25, a / (a + b)
+    offsets = scores * (first + scores * (second + scores * third))
+    shares = mode * np.exp(offsets)
+    totals = (1 - mode) + shares
+    density = np.exp(a * offsets - (a + b) * np.log(totals)) * (first + scores * (2 * second + scores * (3 * third)))
+    return shares / totals, density, np.minimum(alpha, beta).min() < _SMOOTH
 
 
 @njit(cache=True, error_model="numpy")
 def _accumulate(density: Array) -> Array:
     """Running integrals over even steps, of the cubic through each four points, scaled to end at one."""
-    levels, last = np.zeros(density.shape), density.shape[1] - 1
-    for i in range(len(density)):
-        total = 0.0
+    levels, last = np.zeros(density.shape), density.shape[2] - 1
+    for run, arm in np.ndindex(density.shape[:2]):
+        own, total = density[run, arm], 0.0
         for j in range(last):
-            outer = density[i, max(j - 1, 0)] + density[i, min(j + 2, last)]
-            total += max(13 * (density[i, j] + density[i, j + 1]) - outer, 0.0)
-            levels[i, j + 1] = total
+            total += max(13 * (own[j] + own[j + 1]) - own[max(j - 1, 0)] - own[min(j + 2, last)], 0.0)
+            levels[run, arm, j + 1] = total
         for j in range(last + 1):
-            levels[i, j] *= 1 / total
+            levels[run, arm, j] *= 1 / total
     return levels
 
 

@@ -94,6 +94,13 @@ class ParticleEngine(Engine):
         }
         return self.model.forward.rewards(parameters, queries.ravel()).reshape(*queries.shape, -1)
 
+    def particles(self, query: Rows) -> tuple[Array, Array]:
+        [cloud], model = self._clouds, self.model
+        positions = cloud.positions
+        return model.forward.rewards(
+            positions.parameters, query[0]
+        ) if model.contextual else positions.rewards, cloud.weights
+
     def quantiles(self, queries: Rows, levels: Array, stream: Stream) -> Array:
         def sorted_draws(cloud: Cloud, row: Rows) -> Iterator[SortedDraws]:
             if self.model.contextual:
