@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
             add(sub)
         return sub
 
-    simulate = command("simulate", "simulate", "Compare policies by their Bayesian regret.", _model, _reading)
+    simulate = command("simulate", "simulate", "Compare policies by their Bayesian regret.", _model, _running, _reading)
     simulate.add_argument("--runs", type=int, default=200, help="default: %(default)s")
     simulate.add_argument("--horizon", type=int, default=1000, help="decisions in a run; default: %(default)s")
     simulate.add_argument("--arms", type=int, help="a preset's number of arms; default: 10")
@@ -76,7 +76,6 @@ def build_parser() -> argparse.ArgumentParser:
     simulate.add_argument("--delay", type=int, default=0, help="decisions made before an outcome is known")
     simulate.add_argument("--batch", type=int, default=1, help="decisions made from each posterior")
     simulate.add_argument("--contexts", type=Path, metavar="FILE.csv", help="rows to resample as contexts")
-    simulate.add_argument("--cores", type=int, help="default: all")
     simulate.add_argument(
         "--plot", type=Path, metavar="FILE", help="default: regret.png, or regret-2.png if that is taken"
     )
@@ -87,14 +86,15 @@ def build_parser() -> argparse.ArgumentParser:
     recommend.add_argument("--policy", choices=POLICIES, default="thompson", metavar="NAME", help=", ".join(POLICIES))
     recommend.add_argument("--plot", type=Path, metavar="FILE", help="save a plot of the posterior")
 
-    trial = command("trial", "trial", "Simulate an adaptive trial's design, and write its report.", _seed, _reading)
+    trial = command(
+        "trial", "trial", "Simulate an adaptive trial's design, and write its report.", _seed, _running, _reading
+    )
     trial.add_argument("design", type=Path, metavar="DESIGN.py", help="a file that defines `design` and `scenarios`")
     trial.add_argument("--runs", type=int, default=10_000, help="trials for each scenario; default: %(default)s")
     trial.add_argument("--contexts", type=Path, metavar="FILE.csv", help="patients' covariates to resample")
     trial.add_argument("--data", type=Path, metavar="FILE.csv", help="a real trial's patients, in order, to analyse")
     trial.add_argument("--look", type=int, metavar="N", help="the look that the data are for, where that is unclear")
     trial.add_argument("--active", action="append", metavar="ARM", help="an arm that is still open; may be repeated")
-    trial.add_argument("--cores", type=int, help="default: all")
     trial.add_argument(
         "--report", "-o", type=Path, metavar="FILE.html", help="default: DESIGN.html, or DESIGN-2.html if that is taken"
     )
@@ -155,6 +155,14 @@ def _store(parser: Parser) -> None:
     parser.add_argument("--policy", choices=POLICIES, metavar="NAME", help=", ".join(POLICIES))
     parser.add_argument("--replay", action="store_true", help="change the store over to this model and these settings")
     _json(parser)
+
+
+def _running(parser: Parser) -> None:
+    parser.add_argument("--cores", type=int, help="default: all")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on, such as tcp://host:8786")
+    parser.add_argument(
+        "--checkpoint", type=Path, metavar="FOLDER", help="keep finished runs there, and resume from them"
+    )
 
 
 def _json(parser: Parser) -> None:

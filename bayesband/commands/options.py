@@ -1,11 +1,13 @@
 """Turns options into what the Python interface takes."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from bayesband.cluster import connected
 from bayesband.files import File
 from bayesband.spelling import WORDS
 
@@ -29,6 +31,13 @@ def values(arguments: Iterable[str], option: str, layout: Mapping[str, Any]) -> 
     """A label, a number, or a vector of numbers with commas between them, for each name."""
     named = pairs(arguments, option).items()
     return {name: text if text in map(str, _labels(layout.get(name))) else _value(text) for name, text in named} or None
+
+
+@contextmanager
+def running(options: Namespace) -> Iterator[dict[str, Any]]:
+    """A simulation's arguments for how it is run."""
+    with connected(options.scheduler) as client:
+        yield {"random_seed": options.seed, "cores": options.cores, "client": client, "checkpoint": options.checkpoint}
 
 
 def unused(stem: str, suffix: str) -> Path:

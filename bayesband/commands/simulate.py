@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesband import policies, presets, simulation
 from bayesband.cli import DEFAULT_POLICIES, PRESETS, STUDY_POLICIES
-from bayesband.commands.options import save_plot, unused
+from bayesband.commands.options import running, save_plot, unused
 from bayesband.commands.scripts import load_model, read_contexts
 from bayesband.model import BanditModel
 
@@ -26,19 +26,19 @@ def simulate(options: Namespace) -> None:
         contexts = read_contexts(options, [BanditModel(model).schema])
     elif options.model in PRESETS and "x" in model:
         contexts = partial(_normal_contexts, len(model.coords["feature"]))
-    study = simulation.simulate(
-        model,
-        {name: _policy(name, options.horizon) for name in options.policy or DEFAULT_POLICIES},
-        horizon=options.horizon,
-        runs=options.runs,
-        contexts=contexts,
-        delay=options.delay,
-        batch=options.batch,
-        inference=options.inference,
-        direction=options.direction,
-        random_seed=options.seed,
-        cores=options.cores,
-    )
+    with running(options) as how:
+        study = simulation.simulate(
+            model,
+            {name: _policy(name, options.horizon) for name in options.policy or DEFAULT_POLICIES},
+            horizon=options.horizon,
+            runs=options.runs,
+            contexts=contexts,
+            delay=options.delay,
+            batch=options.batch,
+            inference=options.inference,
+            direction=options.direction,
+            **how,
+        )
     print(study)
     if not options.no_plot:
         save_plot(study, options.plot or unused("regret", ".png"))

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from bayesband import trials
-from bayesband.commands.options import file, unused
+from bayesband.commands.options import file, running, unused
 from bayesband.commands.scripts import load, read_contexts
 
 
@@ -21,7 +21,8 @@ def trial(options: Namespace) -> None:
     if options.data:
         analysis = first.analyze(file(options, options.data), look=options.look, active=options.active)
         print(analysis, end="\n\n")
-    result = trials.compare(designs, scenarios, runs=options.runs, random_seed=options.seed, cores=options.cores)
-    path = options.report or unused(options.design.stem, ".html")
-    print(result.report(path, title=options.design.stem.replace("_", " ").capitalize(), analysis=analysis))
+    path, title = options.report or unused(options.design.stem, ".html"), options.design.stem.replace("_", " ")
+    with running(options) as how:
+        result = trials.compare(designs, scenarios, runs=options.runs, **how)
+        print(result.report(path, title=title.capitalize(), analysis=analysis))
     print(f"\nReport: {path}")

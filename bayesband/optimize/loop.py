@@ -1,9 +1,12 @@
 """Ask, evaluate and tell, until a budget is spent."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
+from bayesband.cluster import Client, Cluster
 from bayesband.direction import Direction
 from bayesband.errors import DataError, ExhaustedError, check_count
 from bayesband.frames import as_table
@@ -11,6 +14,8 @@ from bayesband.optimize.optimizer import Optimizer
 from bayesband.optimize.record import VALUE, Suggestion
 from bayesband.optimize.space import Dimension, Space
 from bayesband.progress import progress_bar
+
+type Evaluations = Generator[tuple[Suggestion, Any]]
 
 _HOPELESS = 20
 """So many failures with no success at all mean that the function is broken."""
@@ -30,6 +35,8 @@ def minimize(
         A table of earlier evaluations to start from. They do not count towards the budget.
     store
         A file to resume. Its evaluations count towards the budget, and any that are pending are made first.
+    client
+        A Dask client, on whose threads the function is evaluated side by side.
     progressbar
         True by default.
     options
@@ -52,6 +59,7 @@ def _run(
     direction: Direction,
     /,
     history: Any = None,
+    client: Client = None,
     progressbar: bool = True,
     **options: Any,
 ) -> Optimizer:
@@ -64,14 +72,20 @@ def _run(
     unfinished, made = optimizer.pending()["id"].tolist(), len(optimizer.history())
     if history is not None:
         optimizer.observe(history)
+    counts = range(made - len(unfinished) + 1, budget + 1)
+    suggestions = islice(_suggestions(optimizer, unfinished), len(counts))
+    evaluations = _here(function, suggestions) if client is None else _on_cluster(function, suggestions, client)
     try:
-        with progress_bar(progressbar) as bar, suppress(ExhaustedError, KeyboardInterrupt):
-            for count in bar.track(range(made - len(unfinished) + 1, budget + 1), description="Optimising"):
-                suggestion = optimizer.suggestion(unfinished.pop(0)) if unfinished else optimizer.ask()
-                result = _evaluate(function, optimizer, suggestion)
-                if count == min(budget, _HOPELESS) and ((table := optimizer.history()).status == "failed").all():
+        with progress_bar(progressbar) as bar, suppress(KeyboardInterrupt), closing(evaluations):
+            for count, (suggestion, result) in zip(
+                bar.track(counts, description="Optimising"), evaluations, strict=False
+            ):
+                _tell(optimizer, suggestion, result)
+                if count == min(budget, _HOPELESS) and not (table := optimizer.history()).value.notna().any():
                     cause = result if isinstance(result, Exception) else None
-                    raise DataError(f"All {count} evaluations failed. The last: {table.error.iloc[-1]}") from cause
+                    raise DataError(
+                        f"All {count} evaluations failed. The last: {table.error[suggestion.id]}"
+                    ) from cause
     except Exception as error:
         error.optimizer = optimizer  # type: ignore[attr-defined]
         error.add_note("The evaluations so far are in this error's .optimizer.")
@@ -79,12 +93,39 @@ def _run(
     return optimizer
 
 
-def _evaluate(function: Callable[..., Any], optimizer: Optimizer, suggestion: Suggestion) -> Any:
-    """A result of the wrong form is a mistake until one has succeeded, and then only a failure."""
+def _suggestions(optimizer: Optimizer, unfinished: list[int]) -> Iterator[Suggestion]:
+    yield from map(optimizer.suggestion, unfinished)
+    with suppress(ExhaustedError):
+        while True:
+            yield optimizer.ask()
+
+
+def _here(function: Callable[..., Any], suggestions: Iterator[Suggestion]) -> Evaluations:
+    for suggestion in suggestions:
+        yield suggestion, _caught(partial(function, **suggestion.params))
+
+
+def _on_cluster(function: Callable[..., Any], suggestions: Iterator[Suggestion], client: Client) -> Evaluations:
+    """Each of the cluster's threads gets a new suggestion as soon as it is free."""
+    with Cluster(client) as cluster:
+        while True:
+            for suggestion in islice(suggestions, max(cluster.threads - len(cluster), 0)):
+                cluster.start(suggestion, partial(function, **suggestion.params))
+            if not len(cluster):
+                return
+            suggestion, result = cluster.next()
+            yield suggestion, _caught(result)
+
+
+def _caught(call: Callable[[], Any]) -> Any:
     try:
-        result = function(**suggestion.params)
+        return call()
     except Exception as error:
-        result = error
+        return error
+
+
+def _tell(optimizer: Optimizer, suggestion: Suggestion, result: Any) -> None:
+    """A result of the wrong form is a mistake until one has succeeded, and then only a failure."""
     try:
         optimizer.tell(suggestion, result)
     except DataError as error:
@@ -93,4 +134,3 @@ def _evaluate(function: Callable[..., Any], optimizer: Optimizer, suggestion: Su
             if not table.value.notna().any():
                 raise
             optimizer.tell(suggestion, error)
-    return result

@@ -165,7 +165,7 @@ class _Panel(Tally):
                 raise ModelError(f'Exp4 needs a context "{experts}" with dims (obs, expert, arm). There is none.')
             count = shapes[experts][0]
         else:
-            self._experts = [schema.parse_by_arm("An expert", e, 0) if isinstance(e, Mapping) else e for e in experts]
+            self._experts = [schema.parse_by_arm("An expert", x, 0) if isinstance(x, Mapping) else x for x in experts]
         self.gains = np.zeros((problem.runs, count))
 
     def learn(self, plays: Plays) -> None:

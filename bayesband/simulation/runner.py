@@ -12,9 +12,9 @@ from bayesband.model import ARM
 from bayesband.model.schema import for_each_arm
 from bayesband.randomness import branch, generator
 from bayesband.simulation.casino import Casino
+from bayesband.simulation.chunks import Chunk
 from bayesband.simulation.feedback import Delays, Feedback, ScatteredFeedback
 from bayesband.simulation.score import Score
-from bayesband.simulation.workers import Chunk
 from bayesband.simulation.world import Block, ModelWorld, Seating
 
 _CELLS_IN_BLOCK = 2**17
@@ -35,7 +35,7 @@ class Rules:
     plays: int
 
 
-def play(rules: Rules, strategy: Strategy, chunk: Chunk) -> Score:
+def play(rules: Rules, strategy: Strategy, chunk: Chunk) -> dict[str, Array]:
     world, batch, plays, horizon = rules.world, rules.batch, rules.plays, int(rules.checkpoints[-1])
     arms, luck = len(world.model.arms), generator(branch(chunk.seed, 1))
     agent = Agent(rules.inference, strategy, chunk.runs, branch(chunk.seed, 0), ragged=callable(rules.delay))
@@ -71,7 +71,7 @@ def play(rules: Rules, strategy: Strategy, chunk: Chunk) -> Score:
     if strategy.stop:
         score.stop(horizon, *agent.verdict(), last=True)
     score.recommend(test, agent.expect(test.rows), strategy.stop.epsilon if strategy.stop else 0.0)
-    return score
+    return score.results()
 
 
 def _feedback(rules: Rules, agent: Agent, chunk: Chunk) -> Feedback:

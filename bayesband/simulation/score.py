@@ -39,9 +39,9 @@ class Score:
         self.plays_by_arm, self.plays_by_rank = np.zeros((2, len(checkpoints), arms))
         self.final_rewards = np.zeros((runs, arms))
 
-    @property
-    def regret(self) -> Array:
-        return self._gaps.cumsum(1)
+    def results(self) -> dict[str, Array]:
+        public = {name: values for name, values in vars(self).items() if not name.startswith("_")}
+        return public | {"regret": self._gaps.cumsum(1)}
 
     def add(self, block: Block, arms: Array, steps: Array, own_regret: Array | None) -> None:
         gains = np.ascontiguousarray(self._sign * block.rewards)

@@ -1,5 +1,6 @@
 """Sets up a study, shares its chunks among the cores, and collects the results."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,18 +12,20 @@ import pymc as pm
 
 from bayesband.agent import Strategy
 from bayesband.arrays import join
+from bayesband.cluster import Client
 from bayesband.costs import Costs
 from bayesband.direction import Direction, sign_of
 from bayesband.errors import check_count
 from bayesband.inference import choose_inference
 from bayesband.model import BanditModel
 from bayesband.policies import BayesUCB, Policy, ThompsonSampling
-from bayesband.randomness import RandomSeed, seed_sequence
+from bayesband.randomness import RandomSeed
 from bayesband.simulation.casino import Casino, Environment
+from bayesband.simulation.chunks import Chunk, check_size, split_runs
 from bayesband.simulation.feedback import Delays
 from bayesband.simulation.runner import Rules, play
 from bayesband.simulation.study import Study
-from bayesband.simulation.workers import Chunk, Job, Workers, check_size, split_runs
+from bayesband.simulation.workers import Contender, Running, Workers
 from bayesband.simulation.world import ModelWorld
 from bayesband.stopping import Rule
 
@@ -48,6 +51,8 @@ def simulate(
     particles: int | None = None,
     random_seed: RandomSeed = None,
     cores: int | None = None,
+    client: Client = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
 ) -> Study:
     """Measure the regret of policies that all face the same true parameters and the same outcome noise.
@@ -80,9 +85,13 @@ def simulate(
     inference, direction, particles
         As for `Bandit`.
     random_seed
-        A seed gives the same study on any number of cores.
+        A seed gives the same study on any number of cores or workers.
     cores
         The most processes to use. By default all cores, once the study is long enough to gain from them.
+    client
+        A Dask client, whose workers play the runs instead.
+    checkpoint
+        A folder in which to keep finished runs. The same call then resumes from them.
     """
     named = _name_policies(policies)
     check_count("horizon", horizon, most=10**9)
@@ -94,7 +103,8 @@ def simulate(
     check_count("batch", batch, most=10**9)
     if steps_per_time is not None:
         check_count("steps_per_time", steps_per_time, most=10**9)
-    sign, seed = sign_of(direction), seed_sequence(random_seed)
+    sign = sign_of(direction)
+    running = Running.read(random_seed, cores=cores, client=client, checkpoint=checkpoint, progressbar=progressbar)
 
     believed = BanditModel(model)
     check_count("plays", plays, most=len(believed.arms))
@@ -114,11 +124,12 @@ def simulate(
     for strategy in strategies:
         strategy.check(rules.inference)
 
-    with Workers(cores, runs * len(named), progressbar) as workers:
-        chunks = split_runs(world.truth, runs, rules.inference.runs_at_once, seed)
-        jobs = [Job(partial(play, rules, strategy, chunk), chunk.runs) for strategy in strategies for chunk in chunks]
-        scores = workers.run(jobs, partial(_estimate, rules, strategies, chunks))
-    by_policy = {name: scores[i * len(chunks) : (i + 1) * len(chunks)] for i, name in enumerate(named)}
+    with Workers(running, runs * len(named)) as workers:
+        chunks = split_runs(world.truth, runs, rules.inference.runs_at_once, running.seed)
+        settings = [believed, truth, contexts, horizon, runs, delay, batch, plays, steps_per_time, inference, particles]
+        contenders = [Contender(partial(play, rules, own), chunks, [own, settings]) for own in strategies]
+        scores = workers.run(contenders, partial(_estimate, rules, strategies, chunks))
+    by_policy = dict(zip(named, scores, strict=True))
     return Study.collect(rules, strategies[0], by_policy, join([chunk.truths for chunk in chunks]))
 
 

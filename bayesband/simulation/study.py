@@ -13,7 +13,6 @@ from bayesband.arrays import Array, Parameters
 from bayesband.errors import listing
 from bayesband.simulation import bounds
 from bayesband.simulation.runner import Rules
-from bayesband.simulation.score import Score
 from bayesband.summaries import label_variables
 
 if TYPE_CHECKING:
@@ -48,10 +47,10 @@ class Study:
 
     @classmethod
     def collect(
-        cls, rules: Rules, strategy: Strategy, scores: Mapping[str, Sequence[Score]], truths: Parameters
+        cls, rules: Rules, strategy: Strategy, scores: Mapping[str, Sequence[dict[str, Array]]], truths: Parameters
     ) -> Self:
         model, steps = rules.world.model, rules.checkpoints
-        runs = sum(len(score.best_plays) for score in next(iter(scores.values())))
+        runs = sum(len(score["plays"]) for score in next(iter(scores.values())))
         plays = runs * rules.plays * np.diff(steps, prepend=0)[:, None]
         coords = {
             "policy": list(scores),
@@ -65,10 +64,10 @@ class Study:
             return xr.DataArray(values, {dim: coords[dim] for dim in ("policy", *dims)}, ("policy", *dims))
 
         def joined(field: str) -> Array:
-            return np.array([np.concatenate([getattr(s, field) for s in chunks]) for chunks in scores.values()])
+            return np.array([np.concatenate([s[field] for s in chunks]) for chunks in scores.values()])
 
         def summed(field: str) -> Array:
-            return np.array([sum(getattr(s, field) for s in chunks) for chunks in scores.values()])
+            return np.array([sum(s[field] for s in chunks) for chunks in scores.values()])
 
         floors, likelihood = None, rules.world.likelihood
         if likelihood and rules.world.steady and rules.plays == 1 and not strategy.costs:

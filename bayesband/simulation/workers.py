@@ -1,99 +1,179 @@
-"""Splits a simulation's runs into chunks, and shares them among the cores."""
+"""Plays a simulation's chunks here, on the other cores or on a cluster. A result does not depend on where."""
 
+import os
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self, TypedDict
 
+import cloudpickle
 import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bayesband.arrays import Parameters
+from bayesband.cluster import Client, Cluster
 from bayesband.errors import check_count
-from bayesband.inference import draw_parameters
-from bayesband.model import BanditModel
 from bayesband.progress import progress_bar
-from bayesband.randomness import branch
+from bayesband.randomness import RandomSeed, seed_sequence
+from bayesband.simulation.checkpoint import Checkpoint
+from bayesband.simulation.chunks import Chunk
+from bayesband.storage.settings import plain_seed
 
-_MOST_NUMBERS = 10**9
 _WORTH_WORKERS = 6.0
 """Seconds of work below which starting more processes would not pay."""
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Runs that are played together. Their luck depends on `seed` alone, not on the contender or the process."""
+class Options(TypedDict, total=False):
+    """How a simulation is run, as for `simulate`."""
 
-    runs: int
-    truths: Parameters
+    random_seed: RandomSeed
+    cores: int | None
+    client: Client
+    checkpoint: str | os.PathLike[str] | None
+    progressbar: bool
+
+
+@dataclass(frozen=True)
+class Running:
     seed: np.random.SeedSequence
+    cores: int | None = None
+    client: Client = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progressbar: bool = True
+
+    @classmethod
+    def read(cls, random_seed: RandomSeed = None, **options: Any) -> Self:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"There is no argument {min(unknown)!r}.")
+        running = cls(seed_sequence(random_seed), **options)
+        if running.cores is not None:
+            check_count("cores", running.cores, most=10**4)
+        if running.cores is not None and running.client is not None:
+            raise ValueError("A client's cluster has its own cores. Leave cores= out.")
+        if running.checkpoint is not None and random_seed is None:
+            raise ValueError("A checkpoint needs a random_seed (--seed), or the next run would be another study.")
+        return running
 
 
-def check_size(runs: int, contenders: int, numbers: int) -> None:
-    """Each run of each contender keeps about so many numbers."""
-    if (total := runs * contenders * numbers) > _MOST_NUMBERS:
-        most = _MOST_NUMBERS // (contenders * numbers)
-        raise ValueError(f"The results would take {total * 8e-9:,.0f} GB. The limit of 8 GB allows {most:,} runs.")
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """`play` takes a chunk and returns plain data. `settings` are all that this depends on, but for the seed."""
+
+    play: Callable[[Chunk], Any]
+    chunks: Sequence[Chunk]
+    settings: Any
+
+    @cached_property
+    def packed(self) -> bytes:
+        return cloudpickle.dumps(self.play)
 
 
-def split_runs(truth: BanditModel | None, runs: int, most: int, seed: np.random.SeedSequence) -> list[Chunk]:
-    truths = {} if truth is None else draw_parameters(truth, runs, branch(seed, 0))
-    return [
-        Chunk(len(some), {name: values[some] for name, values in truths.items()}, branch(seed, 1, i))
-        for i, some in enumerate(np.array_split(np.arange(runs), -(-runs // most)))
-    ]
+class _Job(NamedTuple):
+    contender: Contender
+    number: int
 
-
-@dataclass(frozen=True)
-class Job[Result]:
-    work: Callable[[], Result]
-    runs: int
+    @property
+    def chunk(self) -> Chunk:
+        return self.contender.chunks[self.number]
 
 
 class Workers(ExitStack):
-    """While open, it shows progress through `runs` runs. A job's result does not depend on where it is run."""
+    """While open, it shows progress through `runs` runs."""
 
-    def __init__(self, cores: int | None, runs: int, progressbar: bool) -> None:
+    def __init__(self, running: Running, runs: int) -> None:
         super().__init__()
-        if cores is not None:
-            check_count("cores", cores, most=10**4)
-        self._cores = cores
-        self._bar = progress_bar(progressbar)
+        self._running, self._bar = running, progress_bar(running.progressbar)
         self._task = self._bar.add_task("Simulating", total=runs)
 
     def __enter__(self) -> Self:
-        # Linear algebra rounds differently on several threads, which would make results depend on the machine.
-        self.enter_context(threadpool_limits(1))
+        self.enter_context(_one_thread())
         self.enter_context(self._bar)
         return self
 
-    def run[Result](self, jobs: Sequence[Job[Result]], estimate: Callable[[], float] | None = None) -> list[Result]:
-        """`estimate` gives the seconds that all would take. Without it, jobs run here until they show the same."""
-        count, results = min(self._cores or joblib.cpu_count(), len(jobs)), []
-        if self._cores is None and count > 1:
-            if estimate is None:
-                results = self._run_while_quick(jobs)
-            elif estimate() < _WORTH_WORKERS:
-                count = 1
-        rest = jobs[len(results) :]
-        with joblib.parallel_config("loky", inner_max_num_threads=1):
-            parallel = joblib.Parallel(min(count, len(rest)) or 1, return_as="generator", max_nbytes=None)
-            for result, job in zip(parallel(joblib.delayed(job.work)() for job in rest), rest, strict=True):
-                results.append(result)
-                self._bar.advance(self._task, job.runs)
-        return results
+    def run(self, contenders: Sequence[Contender], estimate: Callable[[], float] | None = None) -> list[list[Any]]:
+        """Each one's results by chunk.
 
-    def _run_while_quick[Result](self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        results, earlier = [], 0.0
-        for done, job in enumerate(jobs, 1):
+        `estimate` gives the seconds that all would take. Without it, chunks are played here until they show the same.
+        """
+        folder, seed, results = self._running.checkpoint, plain_seed(self._running.seed), dict[_Job, Any]()
+        checkpoints = {} if folder is None else {c: Checkpoint(folder, [c.settings, seed]) for c in contenders}
+        # A user's own functions are not among the settings, so one saved chunk is played again as a check.
+        saved = {c: found for c, checkpoint in checkpoints.items() if (found := checkpoint.load(len(c.chunks)))}
+        for (contender, number), result in self._play([_Job(c, min(found)) for c, found in saved.items()], None):
+            if checkpoints[contender].confirm(saved[contender][number], result):
+                results |= {_Job(contender, i): found for i, found in saved[contender].items()}
+        self._bar.advance(self._task, sum(job.chunk.runs for job in results))
+
+        jobs = [[_Job(contender, i) for i in range(len(contender.chunks))] for contender in contenders]
+        for job, result in self._play([job for own in jobs for job in own if job not in results], estimate):
+            results[job] = result
+            if checkpoints:
+                checkpoints[job.contender].save(job.number, result)
+            self._bar.advance(self._task, job.chunk.runs)
+        return [[results[job] for job in own] for own in jobs]
+
+    def _play(self, jobs: list[_Job], estimate: Callable[[], float] | None) -> Iterator[tuple[_Job, Any]]:
+        cores, client = self._running.cores, self._running.client
+        if client is not None:
+            yield from _on_cluster(client, jobs)
+            return
+        count, earlier = cores or joblib.cpu_count(), 0.0
+        is_worth_it = min(count, len(jobs)) > 1 and bool(cores or (estimate and estimate() > _WORTH_WORKERS))
+        for done, job in enumerate(jobs):
+            if is_worth_it:
+                yield from _in_processes(min(count, len(jobs) - done), jobs[done:])
+                return
             start = time.perf_counter()
-            results.append(job.work())
-            self._bar.advance(self._task, job.runs)
+            yield job, job.contender.play(job.chunk)
             # One slow job may only have been compiling.
-            seconds = time.perf_counter() - start
-            if min(seconds, earlier) * (len(jobs) - done) > _WORTH_WORKERS:
-                break
-            earlier = seconds
-        return results
+            seconds, left = time.perf_counter() - start, len(jobs) - done - 1
+            is_worth_it, earlier = min(count, left) > 1 and min(seconds, earlier) * left > _WORTH_WORKERS, seconds
+
+
+def _in_processes(count: int, jobs: list[_Job]) -> Iterator[tuple[_Job, Any]]:
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        parallel = joblib.Parallel(count, return_as="generator", max_nbytes=None)
+        calls = (joblib.delayed(_play_packed)(job.contender.packed, job.chunk) for job in jobs)
+        yield from zip(jobs, parallel(calls), strict=True)
+
+
+def _on_cluster(client: Client, jobs: list[_Job]) -> Iterator[tuple[_Job, Any]]:
+    with Cluster(client) as cluster:
+        shared = {contender: cluster.share(contender.packed) for contender in {job.contender for job in jobs}}
+        for job in jobs:
+            cluster.start(job, _play_packed, shared[job.contender], job.chunk)
+        while len(cluster):
+            job, result = cluster.next()
+            yield job, result()
+
+
+def _play_packed(packed: bytes, chunk: Chunk) -> Any:
+    with _one_thread():
+        return _unpacked(packed, threading.get_ident())(chunk)
+
+
+@lru_cache(16)
+def _unpacked(packed: bytes, thread: int) -> Callable[[Chunk], Any]:
+    """Each thread of a worker builds a model's functions once."""
+    return cloudpickle.loads(packed)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Linear algebra rounds differently on several threads. The process's last thread to leave lifts the limit."""
+    with _LIMITS_LOCK:
+        _LIMITS.append(_LIMITS[0] if _LIMITS else threadpool_limits(1))
+    try:
+        yield
+    finally:
+        with _LIMITS_LOCK:
+            limit = _LIMITS.pop()
+            if not _LIMITS:
+                limit.restore_original_limits()
+
+
+_LIMITS: list[threadpool_limits] = []
+_LIMITS_LOCK = threading.Lock()

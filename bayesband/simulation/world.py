@@ -10,7 +10,7 @@ import pymc as pm
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.errors import CannotDrawError, DataError, ModelError, listing
 from bayesband.model import TIME, BanditModel
-from bayesband.simulation.workers import Chunk
+from bayesband.simulation.chunks import Chunk
 
 type Regret = Literal["dynamic", "static", "own"]
 

@@ -24,7 +24,7 @@ from bayesband.errors import DataError, StoreError, check_number
 from bayesband.randomness import RandomSeed, seed_sequence
 from bayesband.storage import export
 from bayesband.storage.database import Database, Entry, Store
-from bayesband.storage.settings import Setup, differences, digest
+from bayesband.storage.settings import Setup, differences, digest, plain_seed
 from bayesband.storage.snapshot import SnapshotError
 
 _LEAST_WORK, _WORK_PER_SAVE = 0.06, 20
@@ -246,7 +246,7 @@ class Journal:
 
     def _describe(self) -> None:
         settings, key = self._owner._describe()
-        seed = [np.asarray(self._owner._seed.entropy, object).tolist(), list(map(int, self._owner._seed.spawn_key))]
+        seed = plain_seed(self._owner._seed)
         self._setup = {"kind": self._owner.KIND, "version": _release()[0], "seed": seed} | settings
         self._key = digest(_release()[1].encode(), key.encode())
 

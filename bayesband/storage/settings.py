@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
@@ -18,6 +18,11 @@ _UNCOMPARED = ("seed", "added", "version")
 _TOLERANCE = 1e-7
 
 
+def plain_seed(seed: np.random.SeedSequence) -> list[Any]:
+    """Its entropy and its spawn key."""
+    return [np.asarray(seed.entropy, object).tolist(), list(map(int, seed.spawn_key))]
+
+
 def label(value: Any) -> Any:
     """A label as JSON: itself where it can be, and otherwise its text."""
     value = value.item() if isinstance(value, np.number | np.str_ | np.bool_) else value
@@ -26,21 +31,24 @@ def label(value: Any) -> Any:
     return getattr(value, "__qualname__", None) or re.sub(r" at 0x\w+", "", str(value))
 
 
-def written(value: Any) -> Any:
-    """A dataclass keeps only what differs from its defaults, so that a new option changes no stored setup."""
+def written(value: Any, naming: Callable[[Any], str | None] = lambda _: None) -> Any:
+    """A dataclass keeps only what differs from its defaults, so that a new option changes no stored setup.
+
+    Any other object goes by its class, unless `naming` has a name for it.
+    """
     if value is None or np.isscalar(value):
         return value if value is None else label(value)
     if is_dataclass(value) and not isinstance(value, type):
-        given = {f.name: written(getattr(value, f.name)) for f in fields(value) if f.init}
+        given = {f.name: written(getattr(value, f.name), naming) for f in fields(value) if f.init}
         usual = {f.name: written(f.default) for f in fields(value) if f.default is not MISSING}
         return {"class": type(value).__name__} | {n: x for n, x in given.items() if x != usual.get(n, MISSING)}
     if isinstance(value, pd.DataFrame):
         return {"class": f"table {digest(value.to_csv(index=False).encode())}"}
-    if hasattr(value, "keys"):
-        return {"pairs": [[label(key), written(value[key])] for key in value.keys()]}  # noqa: SIM118
+    if isinstance(value, Mapping | pd.Series):
+        return {"pairs": [[label(key), written(item, naming)] for key, item in value.items()]}
     if isinstance(value, list | tuple | range | np.ndarray):
-        return [written(item) for item in value] if np.iterable(value) else written(value.item())
-    return {"class": getattr(value, "__qualname__", type(value).__qualname__)}
+        return [written(item, naming) for item in value] if np.iterable(value) else written(value.item())
+    return {"class": naming(value) or getattr(value, "__qualname__", type(value).__qualname__)}
 
 
 def built(setting: Any, classes: Mapping[str, type]) -> Any:

@@ -21,6 +21,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from bayesband.randomness import Stream, generator
+from bayesband.storage.settings import plain_seed
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS = {kind.__name__: kind for kind in (list, deque, set, tuple)}
@@ -82,7 +83,7 @@ class _Freezer:
         if kind is partial:
             return ["partial", *map(self.node, (value.func, value.args, value.keywords))]
         if kind is np.random.SeedSequence:
-            return ["seed", np.asarray(value.entropy, object).tolist(), list(map(int, value.spawn_key))]
+            return ["seed", *plain_seed(value)]
         if kind is np.random.Generator and type(value.bit_generator) is np.random.SFC64:
             return ["generator", self.node(value.bit_generator.state)]
         if kind is Stream:

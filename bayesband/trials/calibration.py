@@ -142,7 +142,8 @@ class _Search:
         return self._tried[repr(value)][1]
 
     def _simulate(self, design: "Design", patients: int) -> Result:
-        settings = replace(self._settings, seed=branch(self._settings.seed, patients))
+        running = self._settings.running
+        settings = replace(self._settings, running=replace(running, seed=branch(running.seed, patients)))
         return simulate_designs({"": design}, self._scenarios, settings)
 
     def _worst(self, result: Result) -> tuple[float, float]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
 import pymc as pm
 
 from bayesband.direction import Direction
 from bayesband.errors import describe, listing
 from bayesband.randomness import RandomSeed, seed_sequence
+from bayesband.simulation.workers import Options, Running
 from bayesband.trials import calibration, interim
 from bayesband.trials.allocation import Allocation, Fixed
 from bayesband.trials.plan import OnSuccess, Plan
@@ -98,12 +99,14 @@ class Design:
         scenarios: Scenarios,
         *,
         runs: int = 10_000,
-        random_seed: RandomSeed = None,
-        cores: int | None = None,
-        progressbar: bool = True,
+        **options: Unpack[Options],
     ) -> Result:
-        """The operating characteristics under each scenario: a `Scenario`, or just its truth, by name."""
-        return compare({"": self}, scenarios, runs=runs, random_seed=random_seed, cores=cores, progressbar=progressbar)
+        """The operating characteristics under each scenario: a `Scenario`, or just its truth, by name.
+
+        The options, here and in `calibrate` and `sample_size`, are `random_seed`, `cores`, `client`, `checkpoint` and
+        `progressbar`, as for `bb.simulate`.
+        """
+        return compare({"": self}, scenarios, runs=runs, **options)
 
     def analyze(
         self,
@@ -128,15 +131,13 @@ class Design:
         false_positive: float = 0.025,
         *,
         runs: int = 10_000,
-        random_seed: RandomSeed = None,
-        cores: int | None = None,
-        progressbar: bool = True,
+        **options: Unpack[Options],
     ) -> calibration.Calibration:
         """The superiority threshold at which the worst of `nulls` has this familywise false-positive rate.
 
         Thresholds that differ by look keep the ratios of their standard scores.
         """
-        settings = Settings(runs, seed_sequence(random_seed), cores, progressbar)
+        settings = Settings(runs, Running.read(**options))
         return calibration.find_threshold(self, nulls, false_positive, settings)
 
     def sample_size(
@@ -145,15 +146,13 @@ class Design:
         power: float = 0.8,
         *,
         runs: int = 10_000,
-        random_seed: RandomSeed = None,
-        cores: int | None = None,
-        progressbar: bool = True,
+        **options: Unpack[Options],
     ) -> calibration.Calibration:
         """The size at which every scenario with a better arm has this power to find one.
 
         Looks, joins, periods and the burn-in keep their proportions. Null scenarios are only reported.
         """
-        settings = Settings(runs, seed_sequence(random_seed), cores, progressbar)
+        settings = Settings(runs, Running.read(**options))
         return calibration.find_size(self, scenarios, power, settings)
 
     def describe(self) -> list[tuple[str, str]]:
@@ -185,11 +184,9 @@ def compare(
     scenarios: Scenarios,
     *,
     runs: int = 10_000,
-    random_seed: RandomSeed = None,
-    cores: int | None = None,
-    progressbar: bool = True,
+    **options: Unpack[Options],
 ) -> Result:
     """Simulate designs on the same patients. Scenarios are read by the first design's model, and use its contexts."""
     if not isinstance(designs, Mapping) or not designs or not all(isinstance(d, Design) for d in designs.values()):
         raise TypeError('Give designs by name: {"fixed": trials.Design(...), "adaptive": trials.Design(...)}.')
-    return simulate_designs(designs, scenarios, Settings(runs, seed_sequence(random_seed), cores, progressbar))
+    return simulate_designs(designs, scenarios, Settings(runs, Running.read(**options)))

@@ -18,7 +18,7 @@ from bayesband.model import ARM, TIME
 from bayesband.model.columns import LARGEST
 from bayesband.model.graphs import value_ancestors
 from bayesband.randomness import Stream, branch, generator
-from bayesband.simulation.workers import Chunk, split_runs
+from bayesband.simulation.chunks import Chunk, split_runs
 from bayesband.simulation.world import ModelWorld, impossible_truth, repeat
 from bayesband.trials.plan import Plan
 from bayesband.trials.population import Population

@@ -8,7 +8,7 @@ import numpy as np
 from bayesband.arrays import Array, Rows, join
 from bayesband.errors import ImpossibleRowError
 from bayesband.randomness import branch
-from bayesband.simulation.workers import Chunk
+from bayesband.simulation.chunks import Chunk
 from bayesband.simulation.world import impossible_truth
 from bayesband.trials.course import GOES_ON, Course
 from bayesband.trials.evidence import Evidence, count_arms

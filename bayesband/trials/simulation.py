@@ -1,22 +1,22 @@
 """Simulates designs under scenarios, on the same patients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesband.arrays import join
 from bayesband.errors import DataError, ModelError, check_count, listing
-from bayesband.simulation.workers import Chunk, Job, Workers, check_size, split_runs
+from bayesband.simulation.chunks import Chunk, check_size, split_runs
+from bayesband.simulation.workers import Contender, Running, Workers
 from bayesband.trials.characteristics import Cell
 from bayesband.trials.patients import World
 from bayesband.trials.plan import Plan
 from bayesband.trials.posterior import CLOSE_DRAWS
 from bayesband.trials.result import Result
-from bayesband.trials.runner import Record, run_trials
+from bayesband.trials.runner import Example, run_trials
 from bayesband.trials.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ _BYTES_AT_ONCE = 2**27
 @dataclass(frozen=True)
 class Settings:
     runs: int
-    seed: np.random.SeedSequence
-    cores: int | None
-    progressbar: bool
+    running: Running
 
     def __post_init__(self) -> None:
         check_count("runs", self.runs, most=10**7)
@@ -50,25 +48,25 @@ def simulate_designs(designs: "Mapping[str, Design]", scenarios: Scenarios, sett
     named, model = _name_scenarios(scenarios), first.plan.model
     check_size(settings.runs, len(named) * len(designs), model.declaration.size + 12 * len(model.arms))
 
-    with Workers(settings.cores, settings.runs * len(named) * len(designs), settings.progressbar) as workers:
-        worlds, jobs = {}, []
+    with Workers(settings.running, settings.runs * len(named) * len(designs)) as workers:
+        worlds, contenders = {}, []
         for name, scenario in named.items():
             try:
                 own = {key: _world(design, scenario, first) for key, design in designs.items()}
             except (DataError, ModelError) as error:
                 raise type(error)(f"Scenario {name!r}: {error}") from None
-            chunks = split_runs(next(iter(own.values())).prior, settings.runs, at_once, settings.seed)
+            chunks = split_runs(next(iter(own.values())).prior, settings.runs, at_once, settings.running.seed)
             for key, world in own.items():
                 worlds[name, key] = world
-                jobs += [Job(partial(_run, world, c, 0 if i else _EXAMPLES), c.runs) for i, c in enumerate(chunks)]
-        records = iter(workers.run(jobs))
+                given = [designs[key], first, scenario, settings.runs, at_once]
+                contenders.append(Contender(partial(_run, world), chunks, given))
+        results = workers.run(contenders)
 
     cells = {}
-    for pair, world in worlds.items():
-        own_records = list(islice(records, len(jobs) // len(worlds)))
-        trials, shares = join([r.trials for r in own_records]), sum(r.shares for r in own_records)
-        cells[pair] = Cell(world, trials, np.asarray(shares), own_records[0].examples)
-    return Result(dict(designs), named, cells, settings.runs, settings.seed, partial(_again, designs, settings))
+    for (pair, world), records in zip(worlds.items(), results, strict=True):
+        trials, shares = join([record["trials"] for record in records]), sum(record["shares"] for record in records)
+        cells[pair] = Cell(world, trials, np.asarray(shares), [Example(**one) for one in records[0]["examples"]])
+    return Result(dict(designs), named, cells, settings.runs, settings.running.seed, partial(_again, designs, settings))
 
 
 def _runs_at_once(plan: Plan) -> int:
@@ -99,15 +97,18 @@ def _world(design: "Design", scenario: Scenario, first: "Design") -> World:
     return World(design.plan, scenario, true_model, first.plan, contexts, design.population)
 
 
-def _run(world: World, chunk: Chunk, examples: int) -> Record:
+def _run(world: World, chunk: Chunk) -> dict[str, Any]:
     """Rules that do not bind may be overruled, so false positives are counted in trials that ignore them."""
     plan = world.plan
-    record = run_trials(plan, world, chunk, examples)
+    record = run_trials(plan, world, chunk, _EXAMPLES * chunk.is_first)
     binding = tuple(rule for rule in plan.rules if rule.binding)
     unheeding = record if len(binding) == len(plan.rules) else run_trials(replace(plan, rules=binding), world, chunk, 0)
     record.trials["false_positive"] = unheeding.trials["false"].any(1)
-    return record
+    return asdict(record)
 
 
 def _again(designs: "Mapping[str, Design]", settings: Settings, scenarios: Scenarios) -> Result:
+    client = settings.running.client
+    if client is not None and client.status != "running":
+        settings = replace(settings, running=replace(settings.running, client=None))
     return simulate_designs(designs, scenarios, settings)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesband.arrays import Array
-from bayesband.simulation.workers import Chunk
+from bayesband.simulation.chunks import Chunk
 from bayesband.trials.patients import World
 
 
