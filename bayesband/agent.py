@@ -15,7 +15,7 @@ from bayesband.errors import DataError, ImpossibleRowError, ModelError
 from bayesband.inference import Inference
 from bayesband.model import ARM, BanditModel
 from bayesband.picking import play_best, play_by_chance
-from bayesband.policies.base import Learner, Plays, Policy, check_policy, start
+from bayesband.policies.base import Learner, Player, Plays, Policy, check_policy, start
 from bayesband.policies.problem import Problem
 from bayesband.randomness import Stream, branch, generator, new_dice
 from bayesband.stopping import Rule
@@ -42,9 +42,9 @@ class Strategy:
     def direction(self) -> Direction:
         return "maximize" if self.sign > 0 else "minimize"
 
-    def check(self, inference: Inference) -> None:
+    def check(self, inference: Inference) -> Player:
         """Refuse a model that the policy cannot play, without starting an engine."""
-        start(self.policy, Problem(inference, self.sign, 1, np.zeros(1, np.uint64)))
+        return start(self.policy, Problem(inference, self.sign, 1, np.zeros(1, np.uint64)))
 
 
 def observed_notes(rows: Rows, step: int) -> Array:

@@ -1,19 +1,23 @@
 """A bandit's settings: those that it was given, and for the rest, those of its store."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, is_dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from bayesband import policies, stopping
 from bayesband.agent import Strategy
 from bayesband.costs import Costs
 from bayesband.direction import Direction, sign_of
-from bayesband.errors import StoreError
+from bayesband.errors import SnapshotError, StoreError
 from bayesband.inference import Inference, choose_inference, is_from_model
 from bayesband.model import BanditModel
 from bayesband.policies import Policy, ThompsonSampling
 from bayesband.stopping import Rule
-from bayesband.storage.settings import Setup, built, label, written
+from bayesband.storage.settings import Setup, built, digest, label, written
+from bayesband.storage.snapshot import freeze
 
 _CLASSES = {name: getattr(module, name) for module in (policies, stopping) for name in module.__all__}
 _CLASSES = {name: kind for name, kind in _CLASSES.items() if is_dataclass(kind) and name != "Player"} | {"Costs": Costs}
@@ -33,7 +37,7 @@ class Arguments:
     stop: Rule | None
     larger: dict[int, BanditModel] = field(default_factory=dict)
     """The model with added arms, by their number."""
-    _chosen: tuple[Any, Inference] | None = None
+    _chosen: Any = None
 
     def settle(self, setups: list[Setup]) -> tuple[BanditModel, Strategy, Inference]:
         given = {name: getattr(self, name) for name in (*_USUAL, "particles", "costs", "stop")}
@@ -57,9 +61,21 @@ class Arguments:
         return self._chosen[1]
 
     def describe(self, strategy: Strategy) -> Setup:
-        settings: Setup = {"policy": strategy.policy, "direction": strategy.direction, "costs": strategy.costs}
+        costs = strategy.costs
+        if costs and not np.isscalar(costs.per_play):
+            costs = replace(
+                costs, per_play=self._chosen[1].model.schema.parse_by_arm("per_play", costs.per_play).tolist()
+            )
+        settings: Setup = {"policy": strategy.policy, "direction": strategy.direction, "costs": costs}
         settings |= {"stop": strategy.stop, "inference": self._engine[0], "particles": self._engine[1]}
         return {name: written(value) for name, value in settings.items()}
+
+    def key(self, strategy: Strategy) -> str:
+        """A snapshot holds whatever a user's own policy put into its player, which may since have changed."""
+        if any(not type(part).__module__.startswith("bayesband.") for part in _parts(strategy)):
+            with suppress(SnapshotError):
+                return digest(freeze(strategy.check(self._chosen[1]), self.is_fixed(strategy)))
+        return ""
 
     @staticmethod
     def is_fixed(strategy: Strategy) -> Callable[[Any], bool]:
@@ -70,7 +86,10 @@ class Arguments:
     def _with_arm(self, model: BanditModel, arm: Any, constants: Any) -> BanditModel:
         if (count := len(model.arms) + 1) not in self.larger or label(self.larger[count].arms[-1]) != arm:
             if constants is None:
-                raise StoreError(f"The arm {arm!r} was added to the store with a whole model. Open it with that one.")
+                raise StoreError(
+                    f"The arm {arm!r} was added to the store with a whole model, or a label that it cannot hold. "
+                    "Open it with a model that has the arm."
+                )
             self.larger[count] = model.with_arm(arm, built(constants, {}))
         return self.larger[count]
 

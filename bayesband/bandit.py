@@ -16,20 +16,21 @@ from bayesband.arguments import Arguments
 from bayesband.arrays import Array, Rows
 from bayesband.bandit_reports import Reports
 from bayesband.costs import PASS, Costs
+from bayesband.counts import COUNTS, MOST_ROWS
 from bayesband.direction import Direction
-from bayesband.errors import DataError, ImpossibleRowError, ModelError, check_count, listing
+from bayesband.errors import DataError, ModelError, check_count, listing
 from bayesband.experiment import Context
 from bayesband.files import name_of
-from bayesband.frames import as_table
+from bayesband.frames import as_table, parse_propensities
 from bayesband.ledger import Awaited, Decision
 from bayesband.model import ARM, BanditModel
-from bayesband.model.observed import EXTRA_COLUMNS, MOST_ROWS, parse_observed
 from bayesband.model.schema import for_each_arm
 from bayesband.policies import Policy
 from bayesband.randomness import RandomSeed
 from bayesband.stopping import Rule
 from bayesband.storage.database import Store
 from bayesband.storage.journal import reads, writes
+from bayesband.storage.sources import unseen
 
 _new_tuple = tuple.__new__
 """Twice as quick as calling a named tuple's class."""
@@ -91,7 +92,9 @@ class Bandit(Reports):
         `time` is a label of the dim "time"; by default, the latest so far. Returns a `Decision`, or None if the
         bandit's costs let it pass and it does.
         """
-        with self._writing:
+        with self._lock:  # as `writes` does, without its cost
+            if self._journal and not self._journal.is_inside:
+                return self._journal.run(True, lambda: Bandit.choose(self, context, time=time, available=available))
             ledger, desk, schema = self._ledger, self._desk or self._open_desk(), self.schema
             ledger.at_desk, awaited = None, schema.outcomes
             if schema.settings or context is not None or time is not None:
@@ -115,6 +118,7 @@ class Bandit(Reports):
         awaited = self.schema.fill_query(query, context, time, self._ledger.now)
         return [decision for decision in self._choose(np.repeat(query, count), awaited, mask, int(count)) if decision]
 
+    @writes
     def choose_batch(self, contexts: Any, *, time: Any = None, available: Iterable[Any] | None = None) -> list[Any]:
         """Make independent decisions from the current posterior: a number of them, or one for each table row.
 
@@ -124,9 +128,8 @@ class Bandit(Reports):
             check_count("The number of decisions", contexts, least=0, most=MOST_ROWS)
             contexts = pd.DataFrame(index=pd.RangeIndex(contexts))
         table = as_table(contexts, self.schema.layout(self.schema.settings))
-        with self._writing:
-            queries, awaited = self.schema.parse_queries(table, time, self._ledger.now)
-            return self._choose(queries, awaited, None if available is None else self.schema.parse_arms(available), 1)
+        queries, awaited = self.schema.parse_queries(table, time, self._ledger.now)
+        return self._choose(queries, awaited, None if available is None else self.schema.parse_arms(available), 1)
 
     @writes
     def update_all(self, decision: Decision | int, outcomes: Mapping[Any, Any]) -> None:
@@ -145,13 +148,11 @@ class Bandit(Reports):
             return
         if ledger.shares_its_round(key):
             raise DataError(f"Decision {key} was played with others. Give each of them its own outcome with update.")
-        try:
+        with self._model.explaining(rows, "Arm {!r}", self.arms):
             filed = self._add_round(key, rows, False)
-        except ImpossibleRowError as error:
-            explanation = self._model.explain_impossible(rows[[error.row]])
-            raise DataError(f"Arm {self.arms[error.row]!r}, {explanation}") from None
         self._log("update_all", [key, *range(first, ledger.size)], filed, schema.columns.values())
 
+    @writes
     def observe(self, table: Any, *, source: str | None = None) -> int:
         """Learn from a table or a file of rows that this bandit did not choose, and return how many were new.
 
@@ -159,34 +160,29 @@ class Bandit(Reports):
         a vector. With "trials" or "count", a row stands for many. One bad row refuses them all. Rows that a `source`
         has already given are skipped; a file's name is its source.
         """
-        source = source or name_of(table)
-        with self._reading:
-            layout = self.schema.layout() | EXTRA_COLUMNS
-        table = as_table(table, layout)
-        with self._writing:
-            rows, propensities, origins = parse_observed(self._model, table)
-            known, fingerprint = self._ledger.sources.get(source or "", (0, None))
-            if known and self._digest(rows[:known]) != fingerprint:
-                raise DataError(
-                    f"{source} has already given {known:,} rows, and these do not start with them. To change one, use "
-                    "correct. If they are all new, give them another source."
-                )
-            if len(rows) == known:
-                return 0
-            noted = {source: [len(rows), self._digest(rows)]} if source else {}
-            rows, propensities = rows[known:], propensities[known:]
-            self._check_size(len(rows))
-            try:
-                self._add_observed(rows, propensities, False)
-            except ImpossibleRowError as error:
-                explanation = self._model.explain_impossible(rows[[error.row]])
-                raise DataError(f"Row {origins[known + error.row]}, {explanation}") from None
-            self._ledger.sources |= noted
-            if self._journal:
-                stated = None if np.isnan(propensities).all() else propensities
-                cells = self._new_cells(self._ledger.size - len(rows), rows, (), stated)
-                self._journal.add("observe", {"rows": cells} | ({"source": noted} if noted else {}))
-            return len(rows)
+        schema = self.schema
+        given = as_table(table, schema.layout() | COUNTS | {"propensity": float, "id": float})
+        table, origins, source = *self._model.expanded(given), name_of(table) if source is None else source
+        rows, _ = schema.parse_table(table, schema.columns.values(), schema.columns.values())
+        order = np.argsort(origins, kind="stable")
+        known, noted = unseen(
+            self._ledger.sources, source, len(given), lambda n: self._digest(rows[order[origins[order] < n]])
+        )
+        if known:
+            table, rows = table[origins >= known], rows[origins >= known]
+        if not len(rows):
+            return 0
+        propensities = parse_propensities(table)
+        self._refuse_own_rows(table, rows)
+        self._check_size(len(rows))
+        with self._model.explaining(rows, "Row {}", table.index):
+            self._add_observed(rows, propensities, False)
+        self._ledger.sources |= noted
+        if self._journal:
+            stated = None if np.isnan(propensities).all() else propensities
+            cells = self._new_cells(self._ledger.size - len(rows), rows, (), stated)
+            self._journal.add("observe", {"rows": cells} | ({"source": noted} if noted else {}))
+        return len(rows)
 
     @writes
     def add_arm(
@@ -218,6 +214,17 @@ class Bandit(Reports):
         with agent.aside(self._reports):
             stop, scores = agent.verdict()
         return self.arms[scores.argmax()] if stop[0] else None
+
+    def _refuse_own_rows(self, table: pd.DataFrame, rows: Rows) -> None:
+        """A few ids can match by chance, which matters only if they are pending."""
+        keys = pd.to_numeric(table["id"], errors="coerce").to_numpy(float) if "id" in table else np.zeros(0)
+        if (inside := (keys >= 0) & (keys < self._ledger.size) & (keys % 1 == 0)).any():
+            own = self._ledger.pick(keys[inside].astype(int))
+            if (own["row"][ARM] == rows[ARM][inside]).all() and (len(own) > 5 or own["stage"].any()):
+                raise DataError(
+                    "The table's ids and arms are those of this bandit's own rows. For their outcomes, use "
+                    'update_batch (update --file). If they are other rows, drop the column "id".'
+                )
 
     def _choose(self, queries: Rows, awaited: Awaited, available: Array | None, plays: int) -> list[Decision | None]:
         if not len(queries):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesband.arrays import Array, Rows
+from bayesband.arrays import Rows
 from bayesband.errors import DataError, listing
 from bayesband.model.columns import Column
 from bayesband.model.schema import Schema
@@ -19,6 +19,10 @@ class Codec:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.arms = [label(arm) for arm in schema.arm.levels or ()]
+        self._objects = {
+            c.field: {label(x): x for x in c.levels or () if not _is_spelled(x)} for c in schema.columns.values()
+        }
+        """Labels, such as functions, that a column does not know by their text."""
         self._labellers = {column.field: cache(_labeller(column)) for column in schema.columns.values()}
 
     def encode(self, keys: Iterable[int], rows: Rows, columns: Collection[Column], name: str = "id") -> Cells:
@@ -46,12 +50,21 @@ class Codec:
             raise DataError(f"The log has no values for {listing(missing)}.")
         return filled
 
-    def _parse(self, column: Column, cells: Mapping[str, list[Any]]) -> Array:
+    def position(self, arm: Any) -> int:
+        return self._parse(self.schema.arm, {"arm": [arm]})
+
+    def _parse(self, column: Column, cells: Mapping[str, list[Any]]) -> Any:
         parts = [cells[header] for header in column.headers]
+        if own := self._objects[column.field]:
+            parts = [[own.get(cell, cell) for cell in part] for part in parts]
         if len(parts[0]) == 1 and not column.axes:
             return column.parse_one(parts[0][0])
         values = np.array(parts, None if column.levels is None else object)
         return column.parse(values.T.reshape(-1, *column.shape), None)
+
+
+def _is_spelled(level: Any) -> bool:
+    return str(label(level)) == str(level)
 
 
 def _labeller(column: Column) -> Any:

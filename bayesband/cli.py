@@ -104,9 +104,10 @@ def build_parser() -> argparse.ArgumentParser:
     choose.add_argument("--contexts", type=Path, metavar="FILE", help="make a decision for each of its rows")
     choose.add_argument("--available", action="append", metavar="ARM", help="an arm to choose from; may be repeated")
 
-    update = command("update", "experiment", "Log a decision's outcome.", _store)
-    update.add_argument("id", type=int, metavar="ID", help="as `choose` printed it")
-    update.add_argument("outcome", nargs="+", metavar="OUTCOME", help="a value, or several as DATA=VALUE")
+    update = command("update", "experiment", "Log a decision's outcome.", _store, _reading)
+    update.add_argument("--file", dest="data", type=Path, metavar="FILE", help="many outcomes, with a column id")
+    update.add_argument("id", type=int, nargs="?", metavar="ID", help="as `choose` printed it")
+    update.add_argument("outcome", nargs="*", metavar="OUTCOME", help="a value, or several as DATA=VALUE")
     update.add_argument("--correct", action="store_true", help="replace an outcome; the old one stays in the log")
     update.add_argument("--note", metavar="TEXT", help="why it is corrected")
 
@@ -219,5 +220,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("bayesband:", *message.split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        return 130
+    except SystemError as error:
+        if not isinstance(error.__cause__, KeyboardInterrupt):  # as Numba reports it
+            raise
         return 130
     return 0

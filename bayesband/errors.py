@@ -31,6 +31,10 @@ class StoreError(ValueError):
     """A store cannot be read or written, or was made with another setup."""
 
 
+class SnapshotError(Exception):
+    """A state is not plain data, or its snapshot does not fit. The log serves instead."""
+
+
 class InferenceError(RuntimeError):
     """An engine could not reach the posterior."""
 

@@ -12,7 +12,8 @@ import pandas as pd
 
 from bayesband.arrays import Array, Rows
 from bayesband.cells import Cells, Codec
-from bayesband.errors import DataError, ImpossibleRowError
+from bayesband.errors import DataError, ImpossibleRowError, StoreError, listing
+from bayesband.frames import as_table
 from bayesband.ledger import Awaited, Decision, Ledger
 from bayesband.model import BanditModel
 from bayesband.model.columns import NUMBERS, Column
@@ -43,7 +44,10 @@ class Experiment(Kept):
         `outcome` is a value, or a dict by data name. Contexts that are known only now, such as an exposure, go in
         that dict or in `context`. Repeating an update does nothing; to change one, see `correct`.
         """
-        with self._writing:
+        with self._lock:  # as `writes` does, without its cost
+            if self._journal and not self._journal.is_inside:
+                self._journal.run(True, lambda: Experiment.update(self, decision, outcome, context=context))
+                return
             ledger = self._ledger
             key = ledger.size - 1 if ledger.at_desk is decision is not None else ledger.fetch(decision)
             ledger.at_desk, columns = None, ledger.awaited()
@@ -75,35 +79,55 @@ class Experiment(Kept):
             return
         records = ledger.records()
         records["row"][key] = row[0, 0]
-        try:
-            self._relearn(records)
-        except ImpossibleRowError:
-            raise DataError(f"Decision {key}, {self._model.explain_impossible(row[0])}") from None
+        self._start_over(records, "Decision {}")
         ledger.desk[:] = row
         ledger.file_outcome(key)
         self._log("correct", [key], row[0], columns, note=str(note))
 
     @writes
-    def expire(self, outcome: Any, *, older_than: timedelta | float, context: Context = None) -> list[int]:
-        """Give this outcome to each decision that has been pending for longer than a timedelta, or so many seconds.
+    def update_batch(self, table: Any) -> int:
+        """Learn the outcomes in a table or a file, by its column "id", and return how many were new.
+
+        A row without an outcome is skipped. A column "arm" must agree with the decisions. One bad row refuses them all.
+        """
+        table, outcomes = as_table(table, self.schema.layout() | {"id": float}), self.schema.outcomes
+        if "id" not in table:
+            raise DataError(f'The table needs a column "id", with each decision\'s. It has {listing(table)}.')
+        headers = [name for column in outcomes for name in {column.name, *column.headers} if name in table]
+        table = table[table[headers].notna().any(axis=1)] if headers else table
+        schema, ledger = self.schema, self._ledger
+        keys = Column("id", "id", np.dtype(np.int64), whole=True).parse(table["id"].to_numpy(), table.index).astype(int)
+        if (unknown := (keys < 0) | (keys >= ledger.size)).any():
+            raise DataError(f"Row {table.index[unknown][0]}: there is no decision with id {keys[unknown][0]}.")
+        records = ledger.pick(keys)
+        needed = schema.of_fields({*ledger.awaits(records), *(column.field for column in outcomes)})
+        given, filled = schema.parse_table(table, [schema.arm, *needed], needed)
+        rows, (_, firsts, groups) = self._completed(records, given), np.unique(keys, True, True)
+        for column in schema.of_fields(filled):
+            if (
+                differs := (rows[firsts[groups]][column.field] != given[column.field])
+                .reshape(len(keys), len(column.headers))
+                .any(1)
+            ).any():
+                row, key = table.index[differs][0], keys[differs][0]
+                raise DataError(
+                    f'Row {row}: decision {key} has another "{column.name}". If that is wrong, use correct.'
+                )
+        new = np.sort(firsts[records["stage"][firsts] > 0])
+        self._settle("update", keys[new], rows[new], records[new])
+        return len(new)
+
+    @writes
+    def expire(self, outcome: Any, *, older_than: timedelta | str, context: Context = None) -> list[int]:
+        """Give this outcome to each decision that has been pending for longer than a timedelta, or one such as "7d".
 
         Returns their ids.
         """
-        latest, records = moment_before(older_than), self._ledger.records()
-        keys = np.flatnonzero((records["stage"] > 0) & (records["at"] <= latest))
-        rows, awaited = records["row"][keys], self._ledger.awaits(records[keys])
-        filled, columns = rows.copy(), self.schema.of_fields(awaited)
-        self._fill(filled, outcome, context, columns or self.schema.outcomes)
-        for field, waiting in awaited.items():
-            rows[field][waiting] = filled[field][waiting]
-        if len(keys):
-            try:
-                self._learn(rows, records["notes"][keys])
-            except ImpossibleRowError as error:
-                explanation = self._model.explain_impossible(rows[[error.row]])
-                raise DataError(f"Decision {keys[error.row]}, {explanation}") from None
-            self._ledger.file_outcomes(keys, rows)
-            self._log("expire", keys.tolist(), rows, columns)
+        keys, records = self._ledger.waiting()
+        overdue = records["at"] <= moment_before(older_than)
+        keys, records, given = keys[overdue], records[overdue], self.schema.blank(int(overdue.sum()))
+        self._fill(given, outcome, context, self.schema.of_fields(self._ledger.awaits(records)) or self.schema.outcomes)
+        self._settle("expire", keys, self._completed(records, given), records)
         return keys.tolist()
 
     @reads
@@ -116,11 +140,10 @@ class Experiment(Kept):
     @reads
     def pending(self) -> pd.DataFrame:
         """The decisions without an outcome, with the time in UTC `since` which each has waited."""
-        records = self._ledger.records()
-        keys = np.flatnonzero(records["stage"])
-        table = self._ledger.to_table(records[keys], keys, self._has_propensities)
+        keys, records = self._ledger.waiting()
+        table = self._ledger.to_table(records, keys, self._has_propensities)
         table = table.drop(columns=["pending", *(name for c in self.schema.outcomes for name in c.headers)])
-        since = as_times(records["at"][keys])
+        since = as_times(records["at"])
         table.insert(table.shape[1], "since", since, allow_duplicates=True)
         return table
 
@@ -128,12 +151,40 @@ class Experiment(Kept):
     def _learn(self, rows: Rows, notes: Array) -> None:
         """Take in rows that have just got their outcomes, or raise and take in none."""
 
+    def _learn_outcomes(self, rows: Rows, notes: Array) -> None:
+        """The same for decisions."""
+        self._learn(rows, notes)
+
     def _learn_desk(self) -> None:
-        self._learn(self._ledger.desk[0], self._ledger.desk_notes[0])
+        self._learn_outcomes(self._ledger.desk[0], self._ledger.desk_notes[0])
 
     @abstractmethod
     def _relearn(self, records: Array) -> None:
         """Take in these in place of all earlier records, or raise and keep those."""
+
+    def _rebuild(self) -> None:
+        self._start_over(self._ledger.records(), "Row {}")
+
+    def _start_over(self, records: Array, place: str) -> None:
+        keys = np.flatnonzero(records["stage"] == 0)
+        with self._model.explaining(records["row"][keys], place, keys):
+            self._relearn(records)
+
+    def _completed(self, records: Array, given: Rows) -> Rows:
+        """The records' rows, with what each awaits taken from `given`."""
+        rows = records["row"].copy()
+        for field, waiting in self._ledger.awaits(records).items():
+            rows[field][waiting] = given[field][waiting]
+        return rows
+
+    def _settle(self, kind: str, keys: Array, rows: Rows, records: Array) -> None:
+        """Learn, file and log the completed rows of pending decisions."""
+        if len(keys):
+            self._check_size(len(keys))
+            with self._model.explaining(rows, "Decision {}", keys):
+                self._learn_outcomes(rows, records["notes"].copy())
+            self._ledger.file_outcomes(keys, rows)
+            self._log(kind, keys.tolist(), rows, self.schema.of_fields(self._ledger.awaits(records)))
 
     def _use(self, model: BanditModel) -> None:
         self._model, self.schema, self.arms = model, model.schema, model.arms
@@ -144,6 +195,8 @@ class Experiment(Kept):
         return Codec(self.schema)
 
     def _describe_model(self) -> tuple[Setup, str]:
+        if len(set(self._codec.arms)) < len(self.arms):
+            raise StoreError("A store tells arms apart by their text, and two have the same. Give them names.")
         variables, key = fingerprint(self._model)
         levels = {f'the labels of "{c.name}"': list(map(label, c.levels)) for c in self.schema.settings if c.levels}
         data = [header for column in self.schema.columns.values() for header in column.headers]
@@ -186,9 +239,8 @@ class Experiment(Kept):
 
     def _apply(self, entry: Entry, quietly: bool) -> None:
         ledger, cells = self._ledger, entry.data["rows"]
-        if entry.kind == "expire":
-            keys = np.array(cells["id"])
-            records = ledger.records(keys[0])[keys - keys[0]]
+        if len(cells["id"]) > 1:
+            records = ledger.pick(keys := np.array(cells["id"]))
             rows = records["row"].copy()
             self._codec.decode(cells, rows, self.schema.of_fields(ledger.awaits(records)))
             if not quietly:
@@ -214,5 +266,5 @@ class Experiment(Kept):
             if not np.array_equal(row[name][0, 0], value):
                 raise DataError(
                     f"Decision {key} already has {name} = {row[name][0, 0].tolist()}, not {value}. "
-                    "If that is wrong, use correct."
+                    "If that is wrong, or came from expiry, use correct (--correct)."
                 )

@@ -27,6 +27,8 @@ _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _SEARCHED = 100
 """The lines among which the header must be."""
+_TOTALS = ("total", "grand total", "subtotal", "sum", "average", "mean")
+_TOTAL = r"total|totaal|gesamt|^(?:sum|summe|somme|suma|all|overall|both)\b"
 _ABSENT = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")
 
 
@@ -77,6 +79,9 @@ class Sheet:
             raise DataError(f"There is no file {file.path}.")
         self._check_size(self._path.stat().st_size, MOST_BYTES, "bytes")
         suffix = self._path.suffix.lower()
+        if suffix in (".db", ".sqlite", ".json", ".gz", ".zip"):
+            advice = " `bayesband export` saves a store as one." * (suffix in (".db", ".sqlite"))
+            raise DataError(f"{self._path} is not a CSV, Excel or Parquet file.{advice}")
         read = self._read_excel if suffix in _EXCEL else self._read_parquet if suffix in _PARQUET else self._read_csv
         self._headers, cells = read()
         cells = cells.set_axis(range(cells.shape[1]), axis=1).apply(_stripped) if len(cells) else cells
@@ -100,6 +105,7 @@ class Sheet:
                 columns[name] = self._numbers(cells) if kind is float else self._labels(cells, kind)
         taken = {fold(str(header)) for header in (*columns, *used)}
         others = {header: self._cells[i] for i, header in enumerate(self._headers) if fold(header) not in taken}
+        self._refuse_totals([cells for cells in columns.values() if cells.dtype == float])
         return pd.DataFrame(columns | others, self._cells.index)
 
     def cells(self, name: str) -> pd.Series:
@@ -108,6 +114,18 @@ class Sheet:
             problem = "more than one column" if found else "no column"
             raise DataError(f'{self._path} has {problem} "{header}". Its columns: {", ".join(self._headers)}.')
         return self._cells[found[0]].rename(header)
+
+    def _refuse_totals(self, numbers: list[pd.Series]) -> None:
+        """A row that is called a total, and whose largest number is the sum of the rows above it, or of all others."""
+        named = pd.Series(False, self._cells.index)
+        for _, cells in self._cells.items() if numbers else ():
+            if cells.dtype.kind == "O":
+                named |= cells.astype("str").str.contains(_TOTAL, case=False)
+        values = max(numbers, key=lambda cells: cells[named].max()).fillna(0) if named.any() else named
+        for line in values.index[named & (values > 1)][:100]:
+            sums = values[~named].loc[:line][::-1].cumsum()[1:]
+            if np.isclose([*sums, values[~named].sum()], values[line]).any():
+                raise DataError(f"{self._path}, line {line}: this is a total. Remove it.")
 
     def _places(self, header: str) -> list[int]:
         exact = [i for i, name in enumerate(self._headers) if name == header]
@@ -243,9 +261,6 @@ class Sheet:
             yield
         except Exception as error:
             raise DataError(f"{self._path} cannot be read as {kind}: {error}") from error
-
-
-_TOTALS = ("total", "grand total", "subtotal", "sum")
 
 
 def _stripped(cells: pd.Series) -> pd.Series:

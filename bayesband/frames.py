@@ -19,7 +19,10 @@ def as_table(table: Any, layout: Layout | None = None) -> pd.DataFrame:
     In a dict, a vector's column is a matrix. `layout` says how to read a file.
     """
     if isinstance(table, pd.DataFrame):
-        return table
+        levels = [name for name in table.index.names if name in (layout or ()) and name not in table]
+        return table.reset_index(levels) if levels else table
+    if hasattr(table, "history"):
+        raise DataError(f"Expected a table, not a {type(table).__name__}. Its history() gives one.")
     if isinstance(table, str | os.PathLike | File):
         return Sheet(table, layout or {}).table(layout or {})
     if hasattr(table, "collect"):
@@ -36,8 +39,11 @@ def as_table(table: Any, layout: Layout | None = None) -> pd.DataFrame:
         raise DataError(f"Expected a DataFrame, a list of dicts or a dict of columns: {error}") from error
 
 
-def parse_propensities(cells: pd.Series) -> Array:
+def parse_propensities(table: pd.DataFrame, name: str = "propensity") -> Array:
     """NaN where there is none."""
+    if name not in table:
+        return np.full(len(table), np.nan)
+    cells = table[name]
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     if (wrong := cells.notna().to_numpy() & ~((numbers > 0) & (numbers <= 1))).any():
         row, [cell] = cells.index[wrong][0], cells[wrong][:1].tolist()

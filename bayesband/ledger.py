@@ -14,6 +14,7 @@ from bayesband.errors import DataError
 from bayesband.model import ARM, TIME
 from bayesband.model.columns import Column
 from bayesband.model.schema import Schema
+from bayesband.storage.sources import Sources
 
 type Awaited = tuple[Column, ...]
 """The columns of a row that are still to come."""
@@ -44,10 +45,11 @@ class Ledger:
         self.schema, self.dtype = schema, np.dtype([("row", schema.dtype), ("notes", NOTES), *extras])
         self._bytes, self._width = bytearray(), self.dtype.itemsize
         self.size = self.pending = 0
+        self._settled = 0
+        """No earlier row is pending."""
         self.now = 0
         """The position of the latest time in any row."""
-        self.sources: dict[str, list[Any]] = {}
-        """For each named source of observed rows, how many it has given, and their digest."""
+        self.sources: Sources = {}
         self._stages: list[Awaited] = [()]
         """A record's stage is the position here of what it awaits."""
         self._page, self._first, self._saved = max(1, _PAGE // self._width), 0, 0
@@ -122,6 +124,19 @@ class Ledger:
         first, count = self._reach(start), min(self.size, stop or self.size) - start
         return np.frombuffer(self._bytes[first : first + count * self._width], self.dtype)
 
+    def waiting(self) -> tuple[Array, Array]:
+        """The ids and the records of the pending decisions."""
+        records = self.records(self._settled)
+        places = np.flatnonzero(records["stage"])
+        keys = self._settled + places
+        self._settled = int(keys.min(initial=self.size))
+        return keys, records[places]
+
+    def pick(self, keys: Array) -> Array:
+        """A copy of some records."""
+        self._reach(int(keys.min(initial=self.size)))
+        return np.frombuffer(self._bytes, self.dtype)[keys - self._first]
+
     @property
     def rows(self) -> Rows:
         return np.ascontiguousarray(self.records()["row"])
@@ -172,11 +187,12 @@ class Ledger:
             self._saved, self._changed = self.size, set()
 
         stages = [[column.name for column in awaited] for awaited in self._stages]
-        return json.dumps([self.size, self.pending, self.now, self.sources, stages]), pages()
+        self._settled = self._settled if self.pending else self.size
+        return json.dumps([self.size, self.pending, self._settled, self.now, self.sources, stages]), pages()
 
     def thaw(self, frozen: str, read: Callable[[int, int], bytes]) -> None:
         """For an empty ledger."""
-        self.size, self.pending, self.now, self.sources, stages = json.loads(frozen)
+        self.size, self.pending, self._settled, self.now, self.sources, stages = json.loads(frozen)
         self._stages = [tuple(self.schema.columns[name] for name in names) for names in stages]
         page, rest = divmod(self.size, self._page)
         self._read, self._first, self._saved = read, self.size - rest, self.size

@@ -69,12 +69,16 @@ class Live(Experiment):
     def _learn(self, rows: Rows, notes: Array) -> None:
         self._take_in(self._agent.view(rows[None], notes[None]))
 
-    def _learn_desk(self) -> None:
-        desk = self._desk or self._open_desk()
-        if self._latest.player.sees_all:
+    def _learn_outcomes(self, rows: Rows, notes: Array) -> None:
+        if self._agent.player.sees_all:
             policy = self._strategy.policy
             raise DataError(f"{policy!r} needs every arm's outcome. Use update_all(decision, {{arm: outcome}}).")
-        self._take_in(desk)
+        self._learn(rows, notes)
+
+    def _learn_desk(self) -> None:
+        if self._latest.player.sees_all:
+            super()._learn_desk()
+        self._take_in(self._desk or self._open_desk())
 
     def _take_in(self, plays: Plays) -> None:
         """For the latest agent's view of at least one row. If it fails, nothing is learned."""
@@ -85,8 +89,6 @@ class Live(Experiment):
             agent.learn(plays)
         except BaseException:
             self._desk = None
-            if self._journal and agent.is_torn:
-                self._journal.is_stale = True
             raise
         if self._reporter is not None:
             self._unreported.append(plays.rows.copy())
@@ -135,7 +137,12 @@ class Live(Experiment):
         self._use(larger)
         self._ledger.schema, self._arguments.larger[len(larger.arms)] = larger.schema, larger
         if self._journal:
-            added = {"arm": self._codec.arms[-1], "constants": written(constants), "cost": written(cost)}
+            arm = self._codec.arms[-1]
+            added = {
+                "arm": arm,
+                "constants": written(constants) if arm == self.arms[-1] else None,
+                "cost": written(cost),
+            }
             self._journal.add_setup(added=added)
 
     def _configure(self, setups: list[Setup]) -> None:
@@ -149,7 +156,9 @@ class Live(Experiment):
 
     def _describe(self) -> tuple[Setup, str]:
         model, key = self._describe_model()
-        return model | self._own_rows | self._arguments.describe(self._strategy), key
+        return model | self._own_rows | self._arguments.describe(self._strategy), key + self._arguments.key(
+            self._strategy
+        )
 
     def _clear(self) -> None:
         super()._clear()
@@ -163,12 +172,8 @@ class Live(Experiment):
             except ImpossibleRowError as error:
                 raise impossible_history(self._model, error) from None
 
-    def _rebuild(self) -> None:
-        try:
-            self._relearn(self._ledger.records())
-        except ImpossibleRowError as error:
-            key = np.flatnonzero(self._ledger.records()["stage"] == 0)[error.row]
-            raise DataError(f"Row {key}, {self._model.explain_impossible(self._ledger.rows[[key]])}") from None
+    def _is_spoilt(self) -> bool:
+        return self._latest.is_torn or cast(RecordingAgent, self._latest).is_choosing
 
     def _relearn(self, records: Array) -> None:
         self._install(self._informed(self._inference, self._strategy, records))
@@ -225,7 +230,7 @@ class Live(Experiment):
             notes["step"] = agent.step + np.arange(len(queries)) // plays
             agent.step, agent.rounds = agent.step + len(queries) // plays, agent.rounds + len(queries) // plays
         else:
-            available = schema.parse_arms(data["available"]) if "available" in data else None
+            available = self._mask(data["available"]) if "available" in data else None
             with cast(RecordingAgent, agent).unrecorded():
                 agent.choose(agent.view(queries[None], notes[None]), available, plays)
         if agent.purse and (quietly or not np.array_equal(queries[ARM][played], rows[ARM])):
@@ -234,6 +239,11 @@ class Live(Experiment):
         if "propensity" in data["rows"]:
             notes["chance"] = chances
         self._ledger.extend(rows, notes, chances, awaited, entry.at)
+
+    def _mask(self, arms: list[Any]) -> Array:
+        mask = np.zeros(len(self.arms), bool)
+        mask[list(map(self._codec.position, arms))] = True
+        return mask
 
     def _founding(self) -> Iterable[tuple[str, dict[str, Any]]]:
         if len(rows := self._model.history):

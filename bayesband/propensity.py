@@ -14,7 +14,7 @@ from bayesband.beliefs import EngineBeliefs
 from bayesband.costs import PASS
 from bayesband.inference import Inference
 from bayesband.inference.particles.moves import resample
-from bayesband.policies import Player
+from bayesband.policies import Player, Plays
 from bayesband.randomness import Stream, branch, generator
 
 type Known = dict[tuple[bytes, float], tuple[Array, int]]
@@ -36,12 +36,18 @@ class RecordingAgent(Agent):
         self, inference: Inference, strategy: Strategy, runs: int, seed: np.random.SeedSequence, **options: Any
     ) -> None:
         super().__init__(inference, strategy, runs, seed, **options)
-        self.is_recording, self.watched = True, _Watched(None)
+        self.is_recording, self.is_choosing, self.watched = True, False, _Watched(None)
         self.sign, self.has_settings = strategy.sign, bool(inference.model.schema.settings)
         self._aside, self._words = Stream(generator(seed)), branch(seed, 3).generate_state(3, np.uint64)
         self.plain_player, self._plain_pick = self.player, self._pick
         if self.player.kind != "chances":
             self.player, self._pick = replace(self.player, scores=self._watch), self._pick_and_record
+
+    def choose(self, plays: Plays, available: Array | None = None, count: int = 1, offset: int | None = None) -> None:
+        """If it fails, it stays `is_choosing`: it may have used up random numbers."""
+        self.is_choosing = True
+        super().choose(plays, available, count, offset)
+        self.is_choosing = offset is not None
 
     def beliefs_aside(self, step: int) -> EngineBeliefs:
         """With random numbers that depend on the step alone, since a replay does not draw them."""

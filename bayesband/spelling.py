@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from dateutil import parser
 
-WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+WORDS = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(["false", "f", "no", "n"], "0")
 _GROUPING = {
     ".": "[, '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]",
     ",": "[. '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]",

@@ -121,7 +121,7 @@ def test_model_file_with_other_column_names(recommend):
     [
         ("", 'no header with the column "arm"'),
         ("arm,reward\n", "no rows"),
-        ("arm,clicks\nA,1\n", "no column 'reward'. It has 'arm', 'clicks'"),
+        ("arm,clicks\nA,1\nB,0\n", "no column 'reward'. It has 'arm', 'clicks'"),
         ("arm,reward,reward\nA,1,0\n", "more than one column"),
         (CLEAN + "NA,2\n", 'Row 8, column "reward": 2 is impossible'),
         (CLEAN + "NA,\n", 'Row 8, column "reward": the value is missing'),

@@ -84,13 +84,13 @@ def test_an_optimiser_evaluates_side_by_side(client):
 
 class Counted:
     def __init__(self, stop_at=None, bonus=0):
-        self.chunks, self.stop_at, self.bonus = 0, stop_at, bonus
+        self._chunks, self._stop_at, self._bonus = 0, stop_at, bonus
 
     def scores(self, beliefs):
-        self.chunks += beliefs.step == 1
-        if self.chunks == self.stop_at:
+        self._chunks += beliefs.step == 1
+        if self._chunks == self._stop_at:
             raise KeyboardInterrupt
-        return beliefs.draw() + self.bonus * (np.arange(10) == 0)
+        return beliefs.draw() + self._bonus * (np.arange(10) == 0)
 
 
 def test_a_study_resumes_from_its_finished_chunks(tmp_path):
@@ -103,11 +103,11 @@ def test_a_study_resumes_from_its_finished_chunks(tmp_path):
         study(Counted(stop_at=6), checkpoint=tmp_path)
     next(tmp_path.glob("*/3.chunk")).write_bytes(b"cut short")
     xr.testing.assert_identical(study(resumed := Counted(), checkpoint=tmp_path), study(whole := Counted()))
-    assert (whole.chunks, resumed.chunks) == (8, 1 + 1 + 3)
+    assert (whole._chunks, resumed._chunks) == (8, 1 + 1 + 3)
     xr.testing.assert_identical(study(Counted(bonus=1), checkpoint=tmp_path), study(Counted(bonus=1)))
     other = bb.presets.bernoulli(alpha=1 + 1e-9)
     study(afresh := Counted(bonus=1), other, checkpoint=tmp_path)
-    assert afresh.chunks == 8
+    assert afresh._chunks == 8
     with pytest.raises(ValueError, match="needs a random_seed"):
         bb.simulate(other, checkpoint=tmp_path)
 

@@ -161,9 +161,13 @@ def test_counts_stand_for_evenly_mixed_rows(text, saved):
     ("columns", "message"),
     [
         ({"reward": [1, 0], "n": [30, 70]}, 'column "n" is unclear'),
-        ({"successes": [8, 0], "trials": [7, 7]}, "Row 0: there cannot be 8 successes in 7 trials"),
-        ({"successes": [0, 0], "trials": [7, 0.5]}, 'Row 1, column "trials": 0.5 is not a whole number'),
-        ({"reward": [0, 0], "count": [7, -1]}, "outside the range"),
+        ({"successes": [8, 0], "trials": [7, 7]}, "Row 0: 8 successes do not fit 7 trials"),
+        ({"successes": [1, 0], "failures": [5, 7], "Trials": [10, 7]}, "do not fit 10 trials, 5 failures"),
+        ({"reward": [1, 0], "Freq": [30, 70]}, '"freq" is unclear'),
+        ({"arm": ["A", "A"], "reward": [1, 0], "trials": [10, 90]}, '"trials" is unclear'),
+        ({"reward": [0.2, 0.3], "count": [30, 70]}, "looks like a mean"),
+        ({"successes": [0, 0], "trials": [7, 0.5]}, 'Row 1, column "trials": 0.5 is not a count'),
+        ({"reward": [0, 0], "count": [7, -1]}, "-1 is not a count"),
         ({"successes": [0, 0], "trials": [1e12, 5]}, "over the limit of 20,000,000. A pm.Binomial"),
         ({"reward": [0, 0], "propensity": [0.5, 0]}, 'Row 1, column "propensity": 0.0 is not a probability'),
     ],
@@ -171,6 +175,27 @@ def test_counts_stand_for_evenly_mixed_rows(text, saved):
 def test_counts_that_are_unclear_are_refused(columns, message):
     with pytest.raises(bb.DataError, match=message):
         observed({"arm": ["A", "B"], **columns}, bb.presets.bernoulli(["A", "B"]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "day,arm,successes,trials\nMon,A,12,400\nTue,A,10,300\nTotal,A,22,700\nMon,B,30,410\n",
+        "note,arm,successes,trials\nGesamtergebnis,A,42,810\n,A,12,400\n,B,30,410\n",
+    ],
+)
+def test_a_total_is_refused_in_any_column_but_the_word_alone_is_not(text, saved):
+    with pytest.raises(bb.DataError, match=r"line [24]: this is a total"):
+        observed(saved(text), bb.presets.bernoulli(["A", "B"]))
+    assert len(observed(saved(text.replace("400", "40")), bb.presets.bernoulli(["A", "B"]))) > 1000
+
+
+def test_counts_serve_a_log_and_a_trials_analysis(saved):
+    path = saved("arm,reward,count\nA,1,10\nA,0,90\nB,1,40\nB,0,60\n")
+    assert bb.Log(path).arm_means()[["n", "mean"]].to_numpy().tolist() == [[100, 0.1], [100, 0.4]]
+    grouped = bb.Log(path).table.groupby("arm").reward.agg(successes="sum", trials="size")
+    analysis = trials.Design(bb.presets.bernoulli(["A", "B"]), [200]).analyze(grouped)
+    assert analysis.arms["mean"].tolist() == pytest.approx([11 / 102, 41 / 102])
 
 
 def test_files_serve_wherever_tables_do(saved):

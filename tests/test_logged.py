@@ -116,6 +116,9 @@ def test_a_choice_that_the_log_never_makes_is_not_guessed():
     assert (result.estimates.upper > 0.625).all()
     assert "hardly makes" in repr(result)
     assert bb.Log(table.assign(propensity=0.5)).evaluate("A").overlap.verdict == "inconsistent"
+    assert (bb.Log(table.assign(propensity=0.5)).evaluate("A").estimates.lower < 0.25).all()
+    with pytest.raises(bb.DataError, match="hardly plays some arms"):
+        bb.Log(table.assign(arm=["A", "B"] * 1000)).replay(bb.presets.bernoulli(["A", "B"]))
 
 
 def test_replay_earns_what_the_policy_would():

@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pymc as pm
 
 from bayesband import policies, presets
@@ -31,6 +30,9 @@ def choose(options: Namespace) -> None:
         context, available = values(options.context, "--context", schema.layout()), options.available
         if options.contexts and (context or options.count is not None):
             raise ValueError("--contexts gives each decision its own row. Leave --context and --count out.")
+        needed = [name for name in schema.required if not {name.name, *name.headers} & (context or {}).keys()]
+        if needed and not options.contexts:
+            raise ValueError(f"The model needs {' '.join(f'--context {column.name}=...' for column in needed)}")
         if options.contexts:
             table = as_table(file(options, options.contexts), schema.layout(schema.settings))
             decisions = bandit.choose_batch(table, available=available)
@@ -49,20 +51,25 @@ def choose(options: Namespace) -> None:
 
 
 def update(options: Namespace) -> None:
+    if bool(options.data) == bool(options.outcome) or (options.data and (options.id is not None or options.correct)):
+        raise ValueError("Give an ID and its OUTCOME, or else --file.")
+    if options.note and not options.correct:
+        raise ValueError("--note goes with --correct.")
     with _open(options) as bandit:
-        outcome = _outcome(options, bandit)
+        if options.data:
+            count = bandit.update_batch(file(options, options.data))
+            show(options, {"rows": count}, f"New outcomes: {count:,}.")
+            return
         if options.correct:
-            bandit.correct(options.id, outcome, note=options.note or "")
-        elif options.note:
-            raise ValueError("--note goes with --correct.")
+            bandit.correct(options.id, _outcome(options, bandit), note=options.note or "")
         else:
-            bandit.update(options.id, outcome)
+            bandit.update(options.id, _outcome(options, bandit))
         show(options, {"id": options.id}, f"Decision {options.id} is {'corrected' if options.correct else 'recorded'}.")
 
 
 def expire(options: Namespace) -> None:
     with _open(options) as bandit:
-        keys = bandit.expire(_outcome(options, bandit), older_than=_span(options.older_than))
+        keys = bandit.expire(_outcome(options, bandit), older_than=options.older_than)
         show(options, {"ids": keys}, f"Expired decisions: {len(keys):,}.")
 
 
@@ -104,6 +111,8 @@ def _open(options: Namespace) -> Bandit:
     bandit = Bandit(_model(options, is_new), policy, random_seed=options.seed, **settings)
     if is_new:
         print(f"bayesband: started the store {options.store}.", file=sys.stderr)
+    elif options.replay:
+        print(f"bayesband: {options.store} has this model and these settings from now on.", file=sys.stderr)
     return bandit
 
 
@@ -119,8 +128,7 @@ def _model(options: Namespace, is_new: bool) -> pm.Model:
         if len(arms) < 2 or not all(arms):
             raise ValueError(f"--arms takes labels with commas between them, such as A,B,C, not {options.arms!r}.")
     elif not is_new:
-        with export.opened(options.store) as database:
-            arms = database.setups()[-1].data.get("arms", 2)
+        arms = export.read(options.store, Database.setups)[-1].data.get("arms", 2)
     elif options.command == "observe":
         arms = arms_of(labelled_rows(options))
     else:
@@ -134,12 +142,3 @@ def _outcome(options: Namespace, bandit: Bandit) -> Any:
         given if "=" in given[0] or len(schema.outcomes) > 1 else [f"{schema.outcomes[0].name}={given[0]}", *given[1:]]
     )
     return values(named, "An outcome", schema.layout())
-
-
-def _span(text: str) -> pd.Timedelta:
-    try:
-        if text.rstrip()[-1:].isalpha():
-            return pd.Timedelta(text.lower().replace("d", "D") if text.lower().endswith("d") else text)
-    except ValueError:
-        pass
-    raise ValueError(f"--older-than takes a time with its unit, such as 90s, 30min, 12h or 7d, not {text!r}.")

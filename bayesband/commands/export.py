@@ -12,8 +12,7 @@ from bayesband.storage import export as tables
 
 
 def export(options: Namespace) -> None:
-    with tables.opened(options.store) as database:
-        table = (tables.entries if options.entries else tables.current)(database)
+    table = tables.read(options.store, tables.entries if options.entries else tables.current)
     path = options.output
     if path is None:
         show(options, table, None)

@@ -12,11 +12,11 @@ from bayesband.bandit import Bandit
 from bayesband.cli import POLICIES, PRESETS
 from bayesband.commands.options import file, save_plot, values
 from bayesband.commands.scripts import load_model
+from bayesband.counts import COUNTS
 from bayesband.errors import DataError, listing
 from bayesband.files import File
 from bayesband.frames import as_table
 from bayesband.model import BanditModel
-from bayesband.model.observed import EXTRA_COLUMNS, parse_observed
 from bayesband.model.schema import Schema
 from bayesband.reporting.tables import summary_table
 
@@ -57,7 +57,7 @@ def outcomes_file(options: Namespace, schema: Schema | None) -> File:
 
 def labelled_rows(options: Namespace) -> pd.DataFrame:
     """For a preset that takes its arms from the file."""
-    return as_table(outcomes_file(options, None), {"arm": str, "reward": float} | EXTRA_COLUMNS)
+    return as_table(outcomes_file(options, None), {"arm": str, "reward": float} | COUNTS | {"propensity": float})
 
 
 def arms_of(table: pd.DataFrame) -> list[str]:
@@ -74,7 +74,8 @@ def _preset_for(name: str, table: pd.DataFrame) -> pm.Model:
     labels = arms_of(table)
     if name not in ("normal", "poisson"):
         return getattr(presets, name)(labels)
-    rows = parse_observed(BanditModel(presets.normal(labels)), table)[0]
+    model = BanditModel(presets.normal(labels))
+    rows, _ = model.schema.parse_table(model.expanded(table)[0], model.schema.columns.values(), model.schema.outcomes)
     rewards = rows["reward"]
     if name == "poisson":
         return presets.poisson(labels, beta=len(rewards) / (1 + np.abs(rewards).sum()))

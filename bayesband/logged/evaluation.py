@@ -29,7 +29,7 @@ class Evaluation:
             "good": "",
             "weak": " A few rows decide the estimates.",
             "lacking": " The log hardly makes some of the target's choices, so the intervals allow any reward there.",
-            "inconsistent": " The propensities are too small to be right.",
+            "inconsistent": " The propensities are too small, or rounds are missing. Trust the self-normalised one.",
         }
         return (
             f"{self.estimates.to_string(float_format='{:.4g}'.format)}\n\n"
@@ -51,11 +51,11 @@ def evaluate(
     left_out: dict[str, int],
 ) -> Evaluation:
     """`expected` is each row's predicted reward under the target, and `fitted` that of the arm that was played."""
-    overlap = _overlap(weights)
+    check = overlap(weights)
 
     def averaged(terms: Array) -> tuple[float, ...]:
         estimate, se = terms.mean(), terms.std() / np.sqrt(max(len(terms) - 1, 1))
-        return estimate, se, *guarded(estimate, se, max(overlap["effective_rows"], 1e-9), rewards, bounds, ci_prob)
+        return estimate, se, *guarded(estimate, se, max(check["effective_rows"], 1e-9), rewards, bounds, ci_prob)
 
     kept = rng.random(len(weights)) * weights.max() < weights
     estimates = pd.DataFrame.from_dict(
@@ -68,16 +68,21 @@ def evaluate(
         "index",
         columns=["estimate", "se", "lower", "upper"],
     )
-    if overlap["verdict"] == "lacking":
-        unseen, (low, high) = 1 - overlap["mean_weight"], bounds or (rewards.min(), rewards.max())
+    if check["verdict"] == "lacking":
+        unseen, (low, high) = 1 - check["mean_weight"], bounds or (rewards.min(), rewards.max())
         seen = np.where(estimates.index == "inverse propensity", 1, max(1 - unseen, 1e-300))
         estimates["lower"] = np.minimum(estimates.lower, seen * estimates.lower + unseen * low)
         estimates["upper"] = np.maximum(estimates.upper, seen * estimates.upper + unseen * high)
         estimates[["lower", "upper"]] = estimates[["lower", "upper"]].clip(*(bounds or (None, None)))
-    return Evaluation(estimates, pd.Series(overlap | left_out, dtype=object))
+    if check["verdict"] == "inconsistent":
+        safest = estimates.loc["self-normalised"]
+        estimates = estimates.assign(
+            lower=estimates.lower.clip(upper=safest.lower), upper=estimates.upper.clip(safest.upper)
+        )
+    return Evaluation(estimates, pd.Series(check | left_out, dtype=object))
 
 
-def _overlap(weights: Array) -> dict[str, Any]:
+def overlap(weights: Array) -> dict[str, Any]:
     mean, se = weights.mean(), weights.std() / np.sqrt(len(weights))
     effective = weights.sum() ** 2 / max(weights @ weights, 1e-300)
     if abs(mean - 1) > _ERRORS * se + 1e-3:

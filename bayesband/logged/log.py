@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bayesband.arrays import Array
+from bayesband.counts import COUNTS, expanded
 from bayesband.direction import Direction
 from bayesband.errors import DataError, check_number, check_probability, describe, listing
+from bayesband.files import Layout
 from bayesband.frames import as_table, parse_propensities
 from bayesband.logged import sequences
-from bayesband.logged.evaluation import Evaluation, evaluate
+from bayesband.logged.evaluation import Evaluation, evaluate, overlap
 from bayesband.logged.regression import predict_rewards
 from bayesband.randomness import RandomSeed, generator, seed_sequence
 
@@ -53,8 +55,11 @@ class Log:
         bounds: tuple[float, float] | None = None,
     ) -> None:
         self.contexts = [contexts] if isinstance(contexts, str) else list(contexts)
-        layout = {arm: str if arms is None else list(arms), reward: float, propensity: float, "pending": float}
-        table = as_table(table, layout | dict.fromkeys(self.contexts, object))
+        layout: Layout = {arm: str if arms is None else list(arms), reward: float, propensity: float, "pending": float}
+        if taken := layout.keys() & self.contexts:
+            raise DataError(f"A context is known before the decision, so it cannot be the column {min(taken)!r}.")
+        layout |= dict.fromkeys(self.contexts, object)
+        table, _ = expanded(as_table(table, COUNTS | layout), arm, reward, layout, True)
         needed = [arm, reward, *self.contexts, *[propensity] * (propensity != "propensity")]
         if missing := [name for name in needed if name not in table]:
             raise DataError(f"The table has no column {listing(missing)}. It has {listing(table)}.")
@@ -70,7 +75,7 @@ class Log:
         self._played = self.arms.get_indexer(pd.Index(self.table[arm], tupleize_cols=False))
         self._refuse(arm, self._played < 0, f"is not one of {listing(self.arms)}")
         self._rewards = pd.to_numeric(self.table[reward], errors="coerce").to_numpy(float, na_value=np.nan)
-        self._refuse(reward, ~np.isfinite(self._rewards), "is not a number")
+        self._refuse(reward, ~np.isfinite(self._rewards), 'is not a number. A column "pending" marks rows to leave out')
         self.bounds = (0.0, 1.0) if bounds is None and np.isin(self._rewards, (0, 1)).all() else bounds
         if self.bounds is not None:
             low, high = (check_number("Each of the bounds", bound) for bound in self.bounds)
@@ -79,8 +84,7 @@ class Log:
             )
         for name in self.contexts:
             self._refuse(name, self.table[name].isna().to_numpy(), "is missing")
-        has_them = propensity in table
-        self._propensities = parse_propensities(self.table[propensity]) if has_them else self._rewards * np.nan
+        self._propensities = parse_propensities(self.table, propensity)
 
     def evaluate(
         self, target: Any = "uniform", *, predictions: Any = None, ci_prob: float = 0.95, random_seed: RandomSeed = 0
@@ -117,6 +121,10 @@ class Log:
         check_probability("ci_prob", ci_prob)
         known, seed = np.flatnonzero(self._with_propensities()), seed_sequence(random_seed)
         chances = self._propensities[known]
+        if overlap(1 / (len(self.arms) * chances))["verdict"] == "lacking":
+            raise DataError(
+                "The log hardly plays some arms in some rows, so it cannot say what they would have earned."
+            )
         even = known[generator(seed).random(len(known)) * chances <= chances.min()]
         table = self.table.iloc[even].assign(arm=self.arms[self._played[even]])
         kept = even[agreeing_rows(table, self._names[1], list(self.arms), model, policy, inference, direction, seed)]
@@ -139,6 +147,7 @@ class Log:
             known, blocks = self._with_propensities(), list(self._predictions())
             each = [self._evaluate(known, np.arange(len(counts)) == a, blocks, ci_prob, 0) for a in range(len(counts))]
             figures = np.array([one.estimates.loc["doubly robust", ["estimate", "lower", "upper"]] for one in each]).T
+            figures[0] = figures[0].clip(*figures[1:])
         return pd.DataFrame({"n": counts} | dict(zip(("mean", "lower", "upper"), figures, strict=True)), self.arms)
 
     def __repr__(self) -> str:
@@ -153,10 +162,11 @@ class Log:
         return describe("Log", lines.items())
 
     def _evaluate(self, known: Array, chances: Array, blocks: Any, ci_prob: float, seed: RandomSeed) -> Evaluation:
+        used = np.flatnonzero(chances) if chances.ndim == 1 and np.count_nonzero(chances) == 1 else slice(None)
         rows, chances = np.arange(len(known)), np.broadcast_to(chances, (len(known), len(self.arms)))
         expected, fitted = np.empty((2, len(known)))
         for some, predicted in blocks:
-            expected[some] = np.einsum("ra,ra->r", chances[some], predicted, dtype=float)
+            expected[some] = np.einsum("ra,ra->r", chances[some][:, used], predicted[:, used], dtype=float)
             fitted[some] = predicted[np.arange(len(predicted)), self._played[some]]
         weights = chances[rows, self._played] / self._propensities
         weights, rewards, expected, fitted = (part[known] for part in (weights, self._rewards, expected, fitted))
@@ -181,12 +191,18 @@ class Log:
         count = len(self.arms)
         if isinstance(target, str) and target == "uniform" and target not in self.arms:
             return np.full(count, 1 / count)
+        if hasattr(target, "scores") or hasattr(target, "start"):
+            raise DataError(
+                f"{target!r} learns as it goes, so it has no fixed probabilities. Use replay(model, policy)."
+            )
+        if np.ndim(target) == 1 and not isinstance(target, tuple) and len(target) != len(self.table):
+            raise DataError(f"The target needs an arm for each of the {len(self.table):,} rows that are not pending.")
         if isinstance(target, Mapping):
             chances = np.zeros(count)
             chances[self._positions(list(target))] = list(target.values())
         elif np.ndim(target) == 0 or isinstance(target, tuple):
             chances = np.arange(count) == self._positions([target])
-        elif np.ndim(target) == 1 and len(target) == len(self.table):
+        elif np.ndim(target) == 1:
             chances = np.arange(count) == self._positions(target)[:, None]
         else:
             chances = self._by_row("target", target)

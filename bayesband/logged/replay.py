@@ -9,7 +9,7 @@ import pymc as pm
 from bayesband.agent import NOTES, Agent, Strategy
 from bayesband.arrays import Array
 from bayesband.direction import Direction, sign_of
-from bayesband.errors import DataError, ImpossibleRowError, listing
+from bayesband.errors import DataError, listing
 from bayesband.inference import choose_inference
 from bayesband.model import ARM, BanditModel
 from bayesband.policies import Policy, ThompsonSampling
@@ -45,9 +45,7 @@ def agreeing_rows(
         if plays.arms.item() != arm:
             agent.step, agent.rounds = agent.step - 1, agent.rounds - 1
             continue
-        try:
+        with model.explaining(row[0], "Row {}", table.index[position:]):
             agent.learn(plays)
-        except ImpossibleRowError:
-            raise DataError(f"Row {table.index[position]}, {model.explain_impossible(row[0])}") from None
         kept.append(position)
     return np.array(kept, int)

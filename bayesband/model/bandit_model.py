@@ -1,17 +1,20 @@
 """Everything that bayesband knows about a user's model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from pytensor.graph import ancestors
+from pytensor.tensor.random.basic import BernoulliRV
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from bayesband import counts
 from bayesband.arrays import Array, Parameters, Rows
-from bayesband.errors import DataError, ModelError, listing
+from bayesband.errors import DataError, ImpossibleRowError, ModelError, listing
 from bayesband.model.columns import Column
 from bayesband.model.declaration import ARM, TIME, Declaration, kind, static_shapes
 from bayesband.model.density import Density
@@ -88,6 +91,22 @@ class BanditModel:
             for start in range(0, count, step)
         )
         return np.concatenate([np.tensordot(weights, table, 1).T for table in tables])
+
+    def expanded(self, table: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
+        """With a row for each outcome, if it has counts, and the position of each one's origin."""
+        own = [*self.schema.layout(), *self.schema.columns, "propensity"]
+        is_binary = bool(self.declaration.sole_outcome(BernoulliRV))
+        return counts.expanded(table, "arm", self.schema.outcomes[0].name, own, is_binary)
+
+    @contextmanager
+    def explaining(self, rows: Rows, place: str, labels: Any) -> Iterator[None]:
+        """Says which of the rows is impossible, by its label in `place`, and why."""
+        try:
+            yield
+        except ImpossibleRowError as error:
+            raise DataError(
+                f"{place.format(labels[error.row])}, {self.explain_impossible(rows[[error.row]])}"
+            ) from None
 
     def explain_impossible(self, row: Rows) -> str:
         """The end of a message about one row that the model gives zero probability."""

@@ -15,6 +15,8 @@ from bayesband.errors import DataError, listing
 
 LARGEST = 1e30
 """Larger values are mistakes, and their powers would overflow in a log-density."""
+_LARGEST_WHOLE = 2**53
+"""Rows hold floats."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,8 @@ class Column:
             low, high = 0, 1
         elif self.dtype.kind in "iu":
             low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        if self.whole:
+            low, high = max(low, -_LARGEST_WHOLE), min(high, _LARGEST_WHOLE)
         return 0 if self.exposure else low, high
 
     @cached_property

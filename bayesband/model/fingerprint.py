@@ -55,14 +55,15 @@ def _parameter(name: str, value: Variable, spread: float) -> Array:
 
 
 def _cells(column: Column, count: int, spread: float, is_outcome: bool) -> Array:
-    """Contexts have many sizes, since a threshold could lie anywhere."""
+    """Values have many sizes, since a threshold could lie anywhere."""
     places = _scattered(f"{column.name} {spread}", (count, *column.shape))
     if column.name == "arm":
         values: Array = np.arange(count) % len(column.index)
     elif column.levels is not None:
         values = np.floor(places * len(column.levels))
     elif is_outcome:
-        values = 2 * places * max(spread, 1) if column.whole else 2 * places * spread - (spread > 2)
+        small = 2 * places * max(spread, 1) if column.whole else 2 * places * spread - (spread > 2)
+        values = np.concatenate([small[: count // 2], 10 ** (places[count // 2 :] * (spread + 1))])
     else:
         values = 10 ** (places * spread - 1) * np.where(places * 64 % 1 < 0.25, -1, 1)
     return (np.trunc(values) if column.whole else values).clip(*column.limits).astype(column.dtype)
@@ -86,7 +87,7 @@ def _argument(argument: Variable, declaration: Declaration) -> str:
     if not all(isinstance(v, Constant) for v in ancestors([argument]) if v.owner is None):
         return "..."
     values = np.ravel(evaluate([argument])[0]).astype(float)
-    shown = [f"{value:g}" for value in values[: 8 if np.ptp(values) else 1]]
+    shown = [f"{value:g}" for value in values[: 8 if (values != values[:1]).any() else 1]]
     return shown[0] if len(shown) == 1 else f"[{' '.join(shown)}{' ...' * (len(values) > 8)}]"
 
 

@@ -1,15 +1,14 @@
 """Keeps an optimiser's record, and its method, in step with its store."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from bayesband.errors import DataError, ExhaustedError
+from bayesband.errors import DataError, ExhaustedError, SnapshotError
 from bayesband.optimize.methods.base import Method
 from bayesband.optimize.methods.choice import start_method
 from bayesband.optimize.record import Evaluation, Record
@@ -19,8 +18,9 @@ from bayesband.optimize.task import Task
 from bayesband.randomness import branch
 from bayesband.storage.database import Entry
 from bayesband.storage.journal import Kept, Snapshot
-from bayesband.storage.settings import Setup, label, written
-from bayesband.storage.snapshot import SnapshotError, freeze, thaw
+from bayesband.storage.settings import Setup, digest, label, written
+from bayesband.storage.snapshot import freeze, thaw
+from bayesband.storage.sources import Sources
 
 if TYPE_CHECKING:
     from bayesband.optimize.methods.gp import GPMethod
@@ -31,7 +31,9 @@ class Inputs:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._labels = {n: _labels(d.values) for n, d in space.dimensions.items() if isinstance(d, Choice)}
+        choices = {name: d.values for name, d in space.dimensions.items() if isinstance(d, Choice)}
+        self._labels = {name: _labels(values) for name, values in choices.items()}
+        self._values = {n: dict(zip(map(repr, self._labels[n]), values, strict=True)) for n, values in choices.items()}
 
     def describe(self) -> Setup:
         described = {}
@@ -50,11 +52,9 @@ class Inputs:
 
     def decode(self, cells: Mapping[str, list[Any]], row: int, header: str = "{}") -> dict[str, Any]:
         params = {}
-        for name, dimension in self._space.dimensions.items():
+        for name in self._space.dimensions:
             if header.format(name) in cells and (cell := cells[header.format(name)][row]) is not None:
-                labels = [(type(own), own) for own in self._labels.get(name, ())]
-                is_listed = (type(cell), cell) in labels
-                params[name] = list(dimension.values)[labels.index((type(cell), cell))] if is_listed else cell
+                params[name] = self._values[name].get(repr(cell), cell) if name in self._values else cell
         return self._space.parse(params)
 
     def _cell(self, name: str, value: Any) -> Any:
@@ -65,8 +65,8 @@ class Inputs:
 def _labels(values: Sequence[Any]) -> list[Any]:
     """Values that print alike are told apart by their positions."""
     labels = [label(value) for value in values]
-    texts = list(map(json.dumps, labels))
-    return [own if texts.count(texts[i]) == 1 else f"{own} #{i}" for i, own in enumerate(labels)]
+    counts = Counter(map(repr, labels))
+    return [own if counts[repr(own)] == 1 else f"{own} #{i}" for i, own in enumerate(labels)]
 
 
 class KeptSearch(Kept):
@@ -76,6 +76,7 @@ class KeptSearch(Kept):
     _task: Task
     _gp_options: tuple[Any, ...]
     _method: Method
+    _sources: Sources
 
     @property
     def _record(self) -> Record:
@@ -101,14 +102,18 @@ class KeptSearch(Kept):
     def _log(self, kind: str, keys: Sequence[int], **more: Any) -> None:
         if self._journal and len(keys):
             evaluations = [self._record.evaluations[key] for key in keys]
-            cells: dict[str, Any] = {"id": list(keys)}
-            if kind in ("ask", "observe"):
-                cells |= self._inputs.encode([evaluation.params for evaluation in evaluations])
-            if kind != "ask":
-                results = np.array([evaluation.results for evaluation in evaluations])
-                cells |= zip(self._record.names, np.where(np.isnan(results), None, results).T.tolist(), strict=True)  # type: ignore[call-overload]
-                cells["error"] = [evaluation.error for evaluation in evaluations]
-            self._journal.add(kind, {"rows": cells} | more)
+            self._journal.add(kind, {"rows": {"id": list(keys)} | self._cells(kind, evaluations)} | more)
+
+    def _cells(self, kind: str, evaluations: Sequence[Evaluation]) -> dict[str, list[Any]]:
+        cells = self._inputs.encode([e.params for e in evaluations]) if kind in ("ask", "observe") else {}
+        if kind != "ask":
+            for i, name in enumerate(self._record.names):
+                cells[name] = [None if e.error or not e.results else e.results[i] for e in evaluations]
+            cells["error"] = [evaluation.error for evaluation in evaluations]
+        return cells
+
+    def _digest(self, evaluations: Sequence[Evaluation]) -> str:
+        return digest(json.dumps(self._cells("observe", evaluations), sort_keys=True).encode())
 
     def _configure(self, setups: list[Setup]) -> None:
         self._task = replace(self._task, seed=self._seed)
@@ -127,16 +132,20 @@ class KeptSearch(Kept):
         return self._inputs.describe() | {name: written(value) for name, value in settings.items()}, repr(gp)
 
     def _clear(self) -> None:
-        self._task = replace(self._task, record=self._record.emptied())
+        self._task, self._sources = replace(self._task, record=self._record.emptied()), {}
         self._rebuild()
 
     def _rebuild(self) -> None:
         vars(self).pop("_gp", None)
+        self._start_method()
+
+    def _start_method(self) -> None:
         self._method = self._gp if self.method == "gp" else start_method(self.method, self._task)
 
     def _apply(self, entry: Entry, quietly: bool) -> None:
         """The method suggests again, to be left as it then was. Whatever it now suggests, the logged inputs stand."""
         record, cells = self._record, entry.data["rows"]
+        self._sources |= entry.data.get("source", {})
         for row, key in enumerate(cells["id"]):
             if entry.kind == "ask":
                 if not quietly:

@@ -73,6 +73,8 @@ def _run(
     if history is not None:
         optimizer.observe(history)
     counts = range(made - len(unfinished) + 1, budget + 1)
+    if not counts and not optimizer.history().value.notna().any():
+        raise DataError(f"The store's {made:,} evaluations have all failed. Raise the budget, or start a new store.")
     suggestions = islice(_suggestions(optimizer, unfinished), len(counts))
     evaluations = _here(function, suggestions) if client is None else _on_cluster(function, suggestions, client)
     try:

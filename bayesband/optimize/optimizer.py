@@ -11,8 +11,9 @@ import pandas as pd
 from bayesband.arrays import Array
 from bayesband.direction import Direction, sign_of
 from bayesband.errors import DataError, check_count, check_number, describe, in_row, listing
+from bayesband.files import name_of
 from bayesband.optimize.keeping import KeptSearch
-from bayesband.optimize.methods.choice import METHODS, start_method
+from bayesband.optimize.methods.choice import METHODS
 from bayesband.optimize.record import Evaluation, Limits, Record, Suggestion
 from bayesband.optimize.space import Dimension, Space
 from bayesband.optimize.task import Task
@@ -20,6 +21,7 @@ from bayesband.randomness import RandomSeed, branch, generator, seed_sequence
 from bayesband.storage.database import Store
 from bayesband.storage.export import as_times
 from bayesband.storage.journal import moment_before, reads, writes
+from bayesband.storage.sources import unseen
 
 if TYPE_CHECKING:
     import torch
@@ -130,7 +132,7 @@ class Optimizer(KeptSearch):
             return [self.ask() for _ in range(count)]
         except BaseException:
             self._record.withdraw(len(self._record.evaluations) - known)
-            self._method = self._gp if self.method == "gp" else start_method(self.method, self._task)
+            self._start_method()
             raise
 
     @writes
@@ -174,8 +176,8 @@ class Optimizer(KeptSearch):
         return table
 
     @writes
-    def expire(self, value: Any, *, older_than: timedelta | float) -> list[int]:
-        """Give this result, or None for a failure, to each suggestion that is older than a timedelta or in seconds.
+    def expire(self, value: Any, *, older_than: timedelta | str) -> list[int]:
+        """Give this result, or None for a failure, to each suggestion that is older than a timedelta, or "7d".
 
         Returns their ids.
         """
@@ -187,14 +189,16 @@ class Optimizer(KeptSearch):
         return list(waiting)
 
     @writes
-    def observe(self, params: Any, value: Any = ...) -> None:
+    def observe(self, params: Any, value: Any = ..., *, source: str | None = None) -> None:
         """Learn from inputs that were not suggested, and their result; or from a table of them, as `history` gives.
 
-        One bad row refuses them all. Other columns are ignored.
+        One bad row refuses them all. Other columns are ignored. `source` is as for `Bandit.observe`.
         """
-        record = self._record
+        record, source = self._record, name_of(params) if source is None else source
         evaluations = self._read(params) if value is ... else [record.evaluation(self._space.parse(params), value)]
-        self._log("observe", [record.add(evaluation) for evaluation in evaluations])
+        known, noted = unseen(self._sources, source, len(evaluations), lambda count: self._digest(evaluations[:count]))
+        self._sources |= noted
+        self._log("observe", [record.add(new) for new in evaluations[known:]], **{"source": noted} if noted else {})
 
     @property
     @reads

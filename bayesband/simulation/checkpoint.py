@@ -8,10 +8,11 @@ from typing import Any
 
 import pymc as pm
 
+from bayesband.errors import SnapshotError
 from bayesband.model import BanditModel
 from bayesband.model.fingerprint import fingerprint
 from bayesband.storage.settings import digest, written
-from bayesband.storage.snapshot import SnapshotError, freeze, thaw
+from bayesband.storage.snapshot import freeze, thaw
 
 
 class Checkpoint:

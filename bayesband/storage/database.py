@@ -1,16 +1,19 @@
 """The SQLite file behind a store. docs/store-format.md describes it."""
 
+import ctypes
 import json
 import os
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bayesband.errors import StoreError
+from bayesband.errors import SnapshotError, StoreError
 
 type Store = str | os.PathLike[str]
 
@@ -29,7 +32,7 @@ _SCHEMA = (
         for change in ("update", "delete")
     ),
     "CREATE TABLE snapshot (seq INTEGER NOT NULL, key TEXT NOT NULL, state BLOB NOT NULL)",
-    "CREATE TABLE pages (number INTEGER PRIMARY KEY, records BLOB NOT NULL)",
+    "CREATE TABLE pages (number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, records BLOB NOT NULL)",
 )
 _CAUSES = {
     sqlite3.SQLITE_NOTADB: "is not a bayesband store",
@@ -40,7 +43,7 @@ _CAUSES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check its permissions, and those of its folder",
     sqlite3.SQLITE_BUSY: f"has been locked by another process for {_PATIENCE} seconds",
 }
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 class Entry(NamedTuple):
@@ -52,7 +55,7 @@ class Entry(NamedTuple):
 
 
 class Database:
-    """It connects when it is first used, and again after `close`. Hold `lock` from `begin` to `end`."""
+    """It connects when it is first used, and again after `close`. Threads must hold its `lock`."""
 
     def __init__(self, store: Store) -> None:
         if not isinstance(store, str | os.PathLike) or os.fspath(store) in ("", ":memory:"):
@@ -83,23 +86,28 @@ class Database:
             raise self._error(_CAUSES[sqlite3.SQLITE_NOTADB if is_new else sqlite3.SQLITE_CORRUPT])
         return is_new
 
-    def begin(self, writes: bool) -> None:
+    def transact[Result](self, writes: bool, work: Callable[[], Result]) -> Result:
         if self._inode is not None and self._inode != self._present_inode():
             raise self._error("was moved, replaced or deleted while it was open")
-        self._run("BEGIN IMMEDIATE" if writes else "BEGIN")
+        if not self._connections:
+            self._run("SELECT 1")
+        # The connection's own exit rolls back, and is not Python code that Ctrl-C could cut short.
+        with self._connections[0]:
+            self._run("BEGIN IMMEDIATE" if writes else "BEGIN")
+            result = work()
+            self._run("COMMIT")
+        return result
 
-    def begin_creating(self) -> None:
+    def create(self, fill: Callable[[], None]) -> None:
         """Another process may be doing the same."""
-        self._run("PRAGMA journal_mode = WAL")
-        self.begin(True)
-        if not self._check():
-            for statement in _SCHEMA:
-                self._run(statement)
 
-    def end(self, commit: bool) -> None:
-        """SQLite has itself rolled back after some errors."""
-        if commit or any(connection.in_transaction for connection in self._connections):
-            self._run("COMMIT" if commit else "ROLLBACK")
+        def work() -> None:
+            for statement in () if self._check() else _SCHEMA:
+                self._run(statement)
+            fill()
+
+        self._run("PRAGMA journal_mode = WAL")
+        self.transact(True, work)
 
     def close(self) -> None:
         with self.lock:
@@ -124,7 +132,8 @@ class Database:
         return [self._entry(*row) for row in self._run(f"SELECT * FROM log WHERE {_LANDMARKS} ORDER BY seq")]
 
     def setups(self) -> list[Entry]:
-        return [entry for entry in self.landmarks() if entry.kind == "setup"]
+        found = self._run(f"SELECT * FROM log WHERE {_LANDMARKS} AND +kind = 'setup' ORDER BY seq")
+        return [self._entry(*row) for row in found]
 
     def last_landmarks(self, after: int) -> dict[str, int]:
         """The last of each kind, where it comes after that entry."""
@@ -136,14 +145,14 @@ class Database:
     def save_snapshot(self, seq: int, key: str, state: bytes, pages: Iterable[tuple[int, bytes]]) -> None:
         self._run("DELETE FROM snapshot")
         self._run("INSERT INTO snapshot VALUES (?, ?, ?)", seq, key, state)
-        for page in pages:
-            self._run("REPLACE INTO pages VALUES (?, ?)", *page)
+        for number, records in pages:
+            self._run("REPLACE INTO pages VALUES (?, ?, ?)", number, zlib.crc32(records), records)
 
     def pages(self, first: int, stop: int) -> bytes:
-        found = self._run("SELECT records FROM pages WHERE number >= ? AND number < ? ORDER BY number", first, stop)
-        if len(found) != stop - first:
-            raise self._error("has lost part of its snapshot. Empty its table `snapshot`, and the log will serve")
-        return b"".join(records for [records] in found)
+        found = self._run("SELECT * FROM pages WHERE number >= ? AND number < ? ORDER BY number", first, stop)
+        if sum(zlib.crc32(records) == checksum for _, checksum, records in found) != stop - first:
+            raise SnapshotError("a page is damaged")
+        return b"".join(records for *_, records in found)
 
     def _check(self) -> bool:
         """Whether it has any tables."""
@@ -184,6 +193,8 @@ class Database:
                 time.sleep(1e-4)
 
     def _connect(self) -> list[sqlite3.Connection]:
+        if self._path in _INHERITED:
+            raise self._error("cannot be used by a process that was forked during one of its calls")
         connection = sqlite3.connect(self._path, timeout=0.003, isolation_level=None, check_same_thread=False)
         try:
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF")
@@ -215,15 +226,24 @@ def _before_fork() -> None:
     for database in list(_DATABASES):
         database.lock.acquire()
         _PAUSED.append(database)
-        database.close()
+        if not any(connection.in_transaction for connection in database._connections):
+            database.close()
 
 
-def _after_fork() -> None:
+def _after_fork(is_child: bool) -> None:
+    """A user's function may fork within a call. The child must then not touch the connection, even to close it."""
     while _PAUSED:
-        _PAUSED.pop().lock.release()
+        database = _PAUSED.pop()
+        if is_child and database._connections:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(database._connections.pop()))
+            _INHERITED.add(database._path)
+        database.lock.release()
 
 
+_INHERITED: set[Path] = set()
 _DATABASES: weakref.WeakSet[Database] = weakref.WeakSet()
 _PAUSED: list[Database] = []
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=partial(_after_fork, False), after_in_child=partial(_after_fork, True)
+    )

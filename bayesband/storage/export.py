@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,12 @@ _FORMULA = re.compile(r"^(?=\s*[-=+@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 _OPENING = ("choose", "ask")
 
 
-@contextmanager
-def opened(store: Store) -> Iterator[Database]:
-    """An existing store, as it stands."""
-    database = Database(store)
-    try:
+def read[Result](store: Store, question: Callable[[Database], Result]) -> Result:
+    """Of an existing store, as it stands."""
+    with closing(Database(store)) as database:
         if database.is_new():
             raise StoreError(f"There is no store {database.name}.")
-        database.begin(False)
-        yield database
-    finally:
-        database.close()
+        return database.transact(False, lambda: question(database))
 
 
 def entries(database: Database) -> pd.DataFrame:
@@ -47,7 +42,8 @@ def entries(database: Database) -> pd.DataFrame:
     head = head.assign(at=as_times(head["at"]))
     head = head.loc[head.index.repeat(head.pop("size"))].reset_index(drop=True)
     cells = pd.DataFrame({name: _typed(cells + [None] * (count - len(cells))) for name, cells in columns.items()})
-    return pd.concat([head[["entry", "at", "kind"]], cells, head[["note"]]], axis=1)
+    head = _beside(head, cells)
+    return pd.concat([head.iloc[:, :-1], cells, head.iloc[:, -1]], axis=1)
 
 
 def current(database: Database) -> pd.DataFrame:
@@ -59,7 +55,7 @@ def current(database: Database) -> pd.DataFrame:
     states = dict.fromkeys(_OPENING, "pending") | {"expire": "expired", "correct": "corrected"}
     last = kinds.last()
     extras = {"state": np.where(last.isin(list(states)), last.map(states), "done"), "at": at.first()}
-    return pd.concat([table, pd.DataFrame(extras, table.index)], axis=1).reset_index()
+    return pd.concat([table, _beside(pd.DataFrame(extras, table.index), table)], axis=1).reset_index()
 
 
 def changes(database: Database) -> list[tuple[str, str]]:
@@ -88,6 +84,11 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
     columns = [cells if cells.dtype.kind != "O" else cells.map(guarded) for _, cells in table.items()]
     return pd.concat(columns, axis=1).set_axis([guarded(name) for name in table.columns], axis=1)
+
+
+def _beside(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+    """The user's data keep their names."""
+    return ours.rename(columns=lambda name: f"_{name}" if name in theirs else name)
 
 
 def _typed(cells: list[Any]) -> pd.Series:

@@ -5,30 +5,31 @@ store's write lock, and logs it before it returns. So each process is in the sta
 all the calls itself.
 """
 
+import re
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from datetime import timedelta
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, ClassVar, Concatenate, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesband.errors import DataError, StoreError, check_number
+from bayesband.errors import DataError, SnapshotError, StoreError
 from bayesband.randomness import RandomSeed, seed_sequence
 from bayesband.storage import export
 from bayesband.storage.database import Database, Entry, Store
 from bayesband.storage.settings import Setup, differences, digest, plain_seed
-from bayesband.storage.snapshot import SnapshotError
 
 _LEAST_WORK, _WORK_PER_SAVE = 0.06, 20
 """A snapshot is due once the calls since the last have taken so many seconds, and so many times as long as it took."""
+_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _LARGEST_SNAPSHOT, _SECONDS_PER_BYTE = 9 * 10**8, 5e-9
 
 
@@ -40,33 +41,51 @@ class Snapshot(NamedTuple):
     """The entries that lead up to it, from the last that was applied."""
 
 
+def reads[F: Callable[..., Any]](method: F) -> F:
+    return _guarded(method, False)
+
+
+def writes[F: Callable[..., Any]](method: F) -> F:
+    return _guarded(method, True)
+
+
+def _guarded(method: Any, writes: bool) -> Any:
+    @wraps(method)
+    def guarded(self: "Kept", /, *arguments: Any, **keywords: Any) -> Any:
+        with self._lock:
+            if self._journal is None or self._journal.is_inside:
+                return method(self, *arguments, **keywords)
+            return self._journal.run(writes, partial(method, self, *arguments, **keywords))
+
+    return guarded
+
+
 class Kept(ABC):
-    """An object that threads can share, and that a store can keep. Its methods work under `_reading` or `_writing`."""
+    """An object that threads can share, and that a store can keep. Its methods are marked `reads` or `writes`."""
 
     KIND: ClassVar[str]
     _journal: "Journal | None" = None
-    _reading: AbstractContextManager[Any]
-    _writing: AbstractContextManager[Any]
+    _lock: threading.RLock
 
     def _keep(self, store: Store | None, replay: bool, random_seed: RandomSeed) -> None:
         self._seed = seed_sequence(random_seed)
         if store is not None:
             self._journal = journal = Journal(Database(store), self)
-            self._reading, self._writing = _Turn(journal, False), _Turn(journal, True)
+            self._lock = journal.database.lock
             journal.open(replay)
         elif replay:
             raise ValueError("replay=True is for a store. Pass store= too.")
         else:
-            self._reading = self._writing = threading.RLock()
+            self._lock = threading.RLock()
             self._configure([])
             self._begin()
 
+    @reads
     def entries(self) -> pd.DataFrame:
         """The store's log, with a row for each row that an entry added or changed. Nothing in it is ever altered."""
         if self._journal is None:
             raise ValueError("Only a store keeps a log of entries. See history(), or pass store=.")
-        with self._reading:
-            return export.entries(self._journal.database)
+        return export.entries(self._journal.database)
 
     def close(self) -> None:
         """Let go of the store, until the next call. Once every process has, the store is a single file."""
@@ -82,11 +101,11 @@ class Kept(ABC):
     def __getstate__(self) -> dict[str, Any]:
         if self._journal:
             raise TypeError(f"A {self.KIND} with a store cannot be copied. Open the store again in each process.")
-        return {name: value for name, value in vars(self).items() if name not in ("_reading", "_writing")}
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._reading = self._writing = threading.RLock()
+        self._lock = threading.RLock()
 
     def _configure(self, setups: list[Setup]) -> None:  # noqa: B027
         """Settle the settings, from the arguments and from any setups that the store has had, oldest first."""
@@ -106,6 +125,10 @@ class Kept(ABC):
     def _rebuild(self) -> None:  # noqa: B027
         """Learn everything afresh from the record."""
 
+    def _is_spoilt(self) -> bool:
+        """Whether a call that was refused has left some trace."""
+        return False
+
     def _begin(self) -> None:
         """Start with no log."""
         self._clear()
@@ -122,53 +145,69 @@ class Kept(ABC):
         raise SnapshotError("replaying is quick")
 
 
-def reads[K: Kept, **P, R](method: Callable[Concatenate[K, P], R]) -> Callable[Concatenate[K, P], R]:
-    @wraps(method)
-    def guarded(self: K, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        with self._reading:
-            return method(self, *arguments, **keywords)
-
-    return guarded
-
-
-def writes[K: Kept, **P, R](method: Callable[Concatenate[K, P], R]) -> Callable[Concatenate[K, P], R]:
-    @wraps(method)
-    def guarded(self: K, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        with self._writing:
-            return method(self, *arguments, **keywords)
-
-    return guarded
-
-
-def moment_before(age: timedelta | float) -> float:
-    """In seconds since 1970."""
-    seconds = pd.Timedelta(age).total_seconds() if isinstance(age, timedelta | np.timedelta64) else age
-    return time.time() - check_number("older_than, unless it is a timedelta,", seconds, 0)
+def moment_before(age: timedelta | str) -> float:
+    """In seconds since 1970. A bare number, or a lone "m", could be meant in more than one unit."""
+    if isinstance(age, str) and (found := re.fullmatch(r"([\d.]+) *(s|min|h|d|w)(?:[a-z]*)", age.strip().lower())):
+        age = timedelta(**{_UNITS[found[2]]: float(found[1])})
+    if not isinstance(age, timedelta | np.timedelta64) or pd.Timedelta(age) < timedelta():
+        raise ValueError(
+            f"older_than is a timedelta, or a time with its unit such as 90s, 30min, 12h or 7d, not {age!r}."
+        )
+    return time.time() - pd.Timedelta(age).total_seconds()
 
 
 class Journal:
+    """Its methods need the database's lock."""
+
     def __init__(self, database: Database, owner: Kept) -> None:
         self.database, self._owner = database, weakref.proxy(owner)
-        self.is_stale = True
+        self.is_inside = False
+        """Whether a call is running."""
+        self._is_stale = True
         """Whether the owner may hold something that the log does not, and so must be restored."""
-        self._seen = self._committed = self._depth = 0
-        self._work = self._cost = self._started = 0.0
+        self._trusts_snapshot, self._seen = True, 0
+        self._work = self._cost = 0.0
 
     def open(self, replay: bool) -> None:
         database = self.database
-        try:
-            if database.is_new():
-                self._adopt([])
-                self._owner._begin()
-                self._transact(database.begin_creating, self._found)
-            self._transact(lambda: database.begin(replay), self._set_up_again if replay else self._catch_up)
-        except BaseException:
-            database.close()
-            raise
+        with database.lock:
+            try:
+                if database.is_new():
+                    self._adopt([])
+                    self._owner._begin()
+                    database.create(self._found)
+                self._transact(replay, self._set_up_again if replay else self._catch_up)
+            except BaseException:
+                database.close()
+                raise
 
-    def add(self, kind: str, data: dict[str, Any], at: float | None = None) -> None:
+    def run[Result](self, writes: bool, call: Callable[[], Result]) -> Result:
+        """As one transaction. The owner counts as stale until that has ended well, wherever Ctrl-C may fall."""
+        is_clean = False
+
+        def work() -> Result:
+            nonlocal is_clean
+            self._catch_up()
+            seen, started, self._is_stale = self._seen, time.perf_counter(), True
+            try:
+                result = call()
+            except ValueError:
+                is_clean = self._seen == seen and not self._owner._is_spoilt()
+                raise
+            if self._seen > seen:
+                self._work += time.perf_counter() - started
+                self._save_if_due()
+            return result
+
+        try:
+            result, is_clean = self._transact(writes, work), True
+            return result
+        finally:
+            self._is_stale &= not is_clean
+
+    def add(self, kind: str, data: dict[str, Any]) -> None:
         self._seen += 1
-        self.database.append(self._seen, at or time.time(), kind, data)
+        self.database.append(self._seen, time.time(), kind, data)
 
     def add_setup(self, **notes: Any) -> None:
         """For an owner whose settings are no longer the store's."""
@@ -176,60 +215,29 @@ class Journal:
         self.add("setup", self._setup | notes)
         self._work = np.inf
 
-    def enter(self, writes: bool) -> None:
-        self.database.lock.acquire()
+    def _transact[Result](self, writes: bool, work: Callable[[], Result]) -> Result:
         try:
-            if not self._depth:
-                self.database.begin(writes)
-                self._catch_up()
-                self._committed, self._started = self._seen, time.perf_counter()
-            self._depth += 1
-        except BaseException:
+            self.is_inside = True
             try:
-                self.database.end(False)
-            finally:
-                self.database.lock.release()
-            raise
-
-    def exit(self, error: BaseException | None) -> None:
-        """A `ValueError` leaves its object unchanged, unless something was logged before it."""
-        self._depth -= 1
-        try:
-            if not self._depth:
-                has_added, was_stale, self.is_stale = self._seen > self._committed, self.is_stale, True
-                try:
-                    if error is None and has_added:
-                        self._work += time.perf_counter() - self._started
-                        self._save_if_due()
-                    self.database.end(error is None)
-                except BaseException:
-                    self.database.end(False)
-                    raise
-                self.is_stale = was_stale or (error is not None and (has_added or not isinstance(error, ValueError)))
+                return self.database.transact(writes, work)
+            except SnapshotError:  # from a damaged page
+                self._trusts_snapshot, self._is_stale, self._work = False, True, np.inf
+                return self.database.transact(writes, work)
         finally:
-            self.database.lock.release()
-
-    def _transact(self, begin: Callable[[], None], work: Callable[[], None]) -> None:
-        with self.database.lock:
-            try:
-                begin()
-                work()
-                self.database.end(True)
-            finally:
-                self.database.end(False)
+            self.is_inside = False
 
     def _found(self) -> None:
         if not self.database.head():
             for kind, data in self._owner._founding():
                 self.add(kind, data)
             self.add_setup()
-            self.is_stale = False
+            self._is_stale = False
             self._save_if_due()
 
     def _set_up_again(self) -> None:
         self._adopt(setups := self.database.setups())
         if any(differences(setups[-1].data, self._setup)):
-            self._seen, self.is_stale = self.database.head(), True
+            self._seen, self._is_stale = self.database.head(), True
             self.add_setup()
         self._catch_up()
         self._save_if_due()
@@ -252,9 +260,9 @@ class Journal:
 
     def _catch_up(self) -> None:
         database, head = self.database, self.database.head()
-        if head == self._seen and not self.is_stale:
+        if head == self._seen and not self._is_stale:
             return
-        seen, self.is_stale = 0 if self.is_stale or head < self._seen else self._seen, True
+        seen, self._is_stale = 0 if self._is_stale or head < self._seen else self._seen, True
         landmarks = database.last_landmarks(seen)
         if not seen and "setup" not in landmarks:
             raise StoreError(f"{database.name} is damaged: its log has no setup.")
@@ -276,7 +284,7 @@ class Journal:
                     self._owner._rebuild()
             except DataError as error:
                 raise StoreError(f"{database.name} does not fit this setup, at entry {entry.seq}. {error}") from error
-        self._seen, self.is_stale, self._work = head, False, self._work + time.perf_counter() - started
+        self._seen, self._is_stale, self._work = head, False, self._work + time.perf_counter() - started
 
     def _restore(self, seen: int, least: int) -> int:
         """Take up a newer snapshot, whose pages have replaced those that the owner would read. Returns its place."""
@@ -285,7 +293,7 @@ class Journal:
         if (found := self.database.snapshot(seen)) is None:
             return seen
         seq, key, state = found
-        if key == self._key and seq >= least:
+        if key == self._key and seq >= least and self._trusts_snapshot:
             with suppress(SnapshotError):
                 self._owner._thaw(Snapshot(state, self.database.pages, self.database.entries(seen, seq)))
                 self._work, self._cost = 0.0, self._cost or len(state) * _SECONDS_PER_BYTE
@@ -302,17 +310,7 @@ class Journal:
                 self._cost = time.perf_counter() - started + len(state) * _SECONDS_PER_BYTE
                 if len(state) < _LARGEST_SNAPSHOT:
                     self.database.save_snapshot(self._seen, self._key, state, pages)
-
-
-class _Turn:
-    def __init__(self, journal: Journal, writes: bool) -> None:
-        self._journal, self._writes = journal, writes
-
-    def __enter__(self) -> None:
-        self._journal.enter(self._writes)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._journal.exit(error)
+                    self._trusts_snapshot = True
 
 
 @cache

@@ -34,7 +34,7 @@ def label(value: Any) -> Any:
 def written(value: Any, naming: Callable[[Any], str | None] = lambda _: None) -> Any:
     """A dataclass keeps only what differs from its defaults, so that a new option changes no stored setup.
 
-    Any other object goes by its class, unless `naming` has a name for it.
+    Any other object goes by its class and its plain public attributes, unless `naming` has a name for it.
     """
     if value is None or np.isscalar(value):
         return value if value is None else label(value)
@@ -48,7 +48,11 @@ def written(value: Any, naming: Callable[[Any], str | None] = lambda _: None) ->
         return {"pairs": [[label(key), written(item, naming)] for key, item in value.items()]}
     if isinstance(value, list | tuple | range | np.ndarray):
         return [written(item, naming) for item in value] if np.iterable(value) else written(value.item())
-    return {"class": naming(value) or getattr(value, "__qualname__", type(value).__qualname__)}
+    if name := naming(value) or getattr(value, "__qualname__", None):
+        return {"class": name}
+    parts = getattr(value, "__dict__", {}).items()
+    public = {name: written(x) for name, x in parts if name[0] != "_" and (np.isscalar(x) or is_dataclass(x))}
+    return public | {"class": type(value).__qualname__}
 
 
 def built(setting: Any, classes: Mapping[str, type]) -> Any:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from bayesband.errors import SnapshotError
 from bayesband.randomness import Stream, generator
 from bayesband.storage.settings import plain_seed
 
@@ -29,10 +30,6 @@ _BYTES = {kind.__name__: kind for kind in (bytes, bytearray)}
 _STATEFUL = ("bayesband.inference.", "bayesband.policies.", "bayesband.optimize.methods.")
 """The modules whose classes a snapshot may name."""
 _ABSENT: Any = object()
-
-
-class SnapshotError(Exception):
-    """The state is not plain data, or the snapshot does not fit. The log serves instead."""
 
 
 def freeze(root: Any, is_fixed: Callable[[Any], bool]) -> bytes:

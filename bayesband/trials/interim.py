@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesband.arrays import Array
-from bayesband.errors import DataError, ImpossibleRowError, listing
+from bayesband.counts import COUNTS
+from bayesband.errors import DataError, listing
 from bayesband.frames import as_table
 from bayesband.model import ARM
 from bayesband.reporting.tables import with_errors
@@ -69,7 +70,8 @@ def analyze(
     control: Any,
     seed: np.random.SeedSequence,
 ) -> Analysis:
-    patients = Patients.read(plan, as_table(table, plan.model.schema.layout() | {EVENT: float}))
+    table, _ = plan.model.expanded(as_table(table, plan.model.schema.layout() | COUNTS | {EVENT: float}))
+    patients = Patients.read(plan, table)
     number = patients.look_number(look)
     interim = Interim(patients, target, seed, Course(plan, 1))
     if active is None and control is None:
@@ -151,7 +153,7 @@ class Interim:
         columns = self._estimates(look)
         counted = f"{len(patients.arms):,} patients, {len(patients.known):,} of them with an outcome"
         if number is None:
-            first = f"before the first look, at {plan.looks[0]:,}" if len(patients.known) < plan.looks[0] else None
+            first = f"before the first look, at {plan.looks[0]:,}" if len(patients.arms) < plan.looks[0] else None
             self._reasons.append(f"No rule applies {first or 'outside a look'}. There are {counted}.")
         else:
             self._reasons.append(f"Look {number + 1} of {len(plan.looks)}, planned at {look.n:,}, has {counted}.")
@@ -176,11 +178,8 @@ class Interim:
         """From the outcomes of the first `count` patients."""
         patients, evidence = self._patients, Evidence(self._plan, self._population, 1, self._seed, real=True)
         known = patients.known[patients.known < count]
-        try:
+        with self._plan.model.explaining(patients.rows, "Row {}", patients.index[known]):
             evidence.learn(patients.rows[None, : len(known)], known)
-        except ImpossibleRowError as error:
-            explanation = self._plan.model.explain_impossible(patients.rows[[error.row]])
-            raise DataError(f"Row {patients.index[known[error.row]]}, {explanation}") from None
         evidence.condense(_TOLERANCE)
         return evidence
 

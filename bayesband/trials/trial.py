@@ -72,9 +72,24 @@ class Trial(Experiment):
 
     @reads
     def analyze(self) -> Analysis:
-        """What `review` would decide from the outcomes so far, or only estimates if no look is due. Nothing changes."""
-        look = self.next_look
-        return self._analyzed(look if look and self._ledger.size >= look else None, False)[0]
+        """What `review` would decide from the outcomes so far. Nothing changes.
+
+        If no look is due it has only estimates, and after the end it compares every arm again.
+        """
+        look, course = self.next_look, self._course
+        if look is not None:
+            return self._analyzed(course, look if self._ledger.size >= look else None, False)[0]
+        everyone = Course(self._plan, 1)
+        everyone.admit(self._ledger.size - 1)
+        final, labels = self._analyzed(everyone, None, False)[0], [*self.arms, None]
+        states = [
+            "control" if arm == course.control[0] else STATES[state] for arm, state in enumerate(course.states[0])
+        ]
+        ending = {"decision": OUTCOMES[course.outcome[0]], "winner": labels[course.winner[0]], "look": self._reviewed}
+        reasons = [f"The trial ended at the look at {self._reviewed:,}. The estimates use every outcome so far."]
+        return replace(
+            final, **ending, arms=final.arms.assign(status=states), allocation=0 * final.allocation, reasons=reasons
+        )
 
     @writes
     def review(self, *, missing: int = 0, binding_only: bool = False) -> Analysis:
@@ -89,7 +104,7 @@ class Trial(Experiment):
             raise DataError(f"{ledger.pending:,} patients have no outcome. Give each one's time so far, as censored.")
         if (lacking := look - (ledger.size - ledger.pending)) > missing:
             raise DataError(f"The look at {look:,} lacks {lacking:,} outcomes. To go ahead, pass missing={lacking}.")
-        analysis, course = self._analyzed(look, binding_only)
+        analysis, course = self._analyzed(self._course, look, binding_only)
         arms = [*self._codec.arms, None]
         columns = zip(course.states[0], course.shares[0].tolist(), course.superior[0].tolist(), strict=True)
         decided = {
@@ -140,14 +155,14 @@ class Trial(Experiment):
         self._places_left[0, row[ARM]] = np.maximum(self._places_left[0, row[ARM]] - 1, 0)
         self._ledger.extend(row, np.array([(self._ledger.size + 1, chances[0])], NOTES), chances, awaited, at)
 
-    def _analyzed(self, look: int | None, binding_only: bool) -> tuple[Analysis, Course]:
-        plan, course = self._plan, self._course.select(np.zeros(1, int))
+    def _analyzed(self, course: Course, look: int | None, binding_only: bool) -> tuple[Analysis, Course]:
+        plan, course = self._plan, course.select(np.zeros(1, int))
         course.plan = plan = replace(plan, rules=tuple(rule for rule in plan.rules if rule.binding or not binding_only))
         interim = Interim(Patients.read(plan, self.history()), self.design.target, branch(self._seed, 1), course)
         return interim.analyze(None if look is None else plan.looks.tolist().index(look)), course
 
     def _act(self, decided: dict[str, Any]) -> None:
-        course, position = self._course, self.schema.arm.parse_one
+        course, position = self._course, self._codec.position
         for arm, state, share, superior in decided["arms"]:
             place = 0, position(arm)
             course.states[place], course.shares[place], course.superior[place] = STATES.index(state), share, superior

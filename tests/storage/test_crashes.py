@@ -1,10 +1,14 @@
 import os
 import resource
+import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import bayesband as bb
@@ -71,3 +75,38 @@ def test_a_full_disk_is_named_and_loses_nothing(limit, tmp_path):
     bandit.close()
     bandit.update(bandit.choose(), 1)
     assert bb.Bandit(MODEL, store=tmp_path / "run.db").summary().n.sum() == acknowledged + 1
+
+
+def test_ctrl_c_at_any_moment_leaves_the_store_in_step_and_unlocked(tmp_path):
+    bandit, rng, acknowledged = bb.Bandit(MODEL, store=tmp_path / "run.db"), np.random.default_rng(0), []
+    bandit.update(bandit.choose(), 1)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with closing(sqlite3.connect(tmp_path / "run.db", timeout=0)) as other:
+            for _ in range(150):
+                bandit.pending()
+                with suppress(KeyboardInterrupt, SystemError):  # Numba wraps the one in the other
+                    signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 2e-3))
+                    for _ in range(100):
+                        bandit.update(decision := bandit.choose(), 1)
+                        acknowledged.append(decision.id)
+                other.executescript("BEGIN IMMEDIATE; ROLLBACK")
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0), signal.signal(signal.SIGALRM, before)
+    history = bb.Bandit(MODEL, store=tmp_path / "run.db").history()
+    assert history.equals(bandit.history())
+    assert acknowledged
+    assert not history.pending[acknowledged].any()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_users_function_may_fork_during_a_call(tmp_path):
+    class Forking:
+        def scores(self, beliefs):
+            if not (child := os.fork()):
+                os._exit(0)
+            os.waitpid(child, 0)
+            return beliefs.mean()
+
+    bandit = bb.Bandit(MODEL, Forking(), store=tmp_path / "run.db")
+    assert [bandit.choose().id for _ in range(2)] == bandit.entries()["id"].dropna().tolist() == [0, 1]

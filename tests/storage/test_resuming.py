@@ -170,6 +170,29 @@ def test_the_log_serves_where_the_snapshot_does_not(damage, tmp_path, eager):
     pd.testing.assert_frame_equal(resumed, play([bb.Bandit(BERNOULLI, random_seed=1)], range(20)))
 
 
+def test_a_snapshot_does_not_bring_back_a_policys_old_settings(tmp_path, eager):
+    class Own:
+        def __init__(self, epsilon, name="mine"):
+            self._epsilon, self.name = epsilon, name
+
+        def start(self, problem):
+            return bb.EpsilonGreedy(self._epsilon).start(problem)
+
+    play([bb.Bandit(BERNOULLI, Own(1), random_seed=1, store=tmp_path / "run.db")], range(20))
+    greedy = bb.Bandit(BERNOULLI, Own(0), store=tmp_path / "run.db")
+    assert len({decision.arm for decision in greedy.choose_batch(30)}) == 1
+    with pytest.raises(bb.StoreError, match=r"name='mine'.*name='other'"):
+        bb.Bandit(BERNOULLI, Own(0, "other"), store=tmp_path / "run.db")
+
+
+def test_a_refused_choice_leaves_no_trace(tmp_path):
+    options = {"costs": bb.Costs(1, budget=100), "random_seed": 1}
+    bandit = bb.Bandit(BERNOULLI, **options, store=tmp_path / "run.db")
+    with pytest.raises(ValueError, match="one play in each round"):
+        bandit.choose_distinct(2)
+    assert bandit.choose_batch(20) == bb.Bandit(BERNOULLI, **options).choose_batch(20)
+
+
 def test_100_steps_and_100_in_a_new_process_are_200_straight(tmp_path):
     script = """
 import bayesband as bb
@@ -224,7 +247,7 @@ def test_any_calls_on_a_shared_store_match_a_plain_bandit(seed, tmp_path, monkey
             except bb.DataError as error:
                 results.append(str(error))
         assert results[0] == results[1]
-    assert plain.expire(0, older_than=0) == sharing[0].expire(0, older_than=0)
+    assert plain.expire(0, older_than="0s") == sharing[0].expire(0, older_than="0s")
     for bandit in sharing:
         pd.testing.assert_frame_equal(bandit.history(), plain.history())
         pd.testing.assert_frame_equal(bandit.summary(), plain.summary())

@@ -45,6 +45,14 @@ def threshold_model(age_from=60, noise=1.0, tail=None):
     return model
 
 
+def censored_model(upper):
+    with start("AB", float) as (model, arm_idx, reward):
+        rate = pm.Gamma("rate", 1, 10, dims="arm")[arm_idx]
+        pm.Deterministic("expected_reward", 1 / rate, dims="obs")
+        pm.Censored("y", pm.Exponential.dist(rate), lower=None, upper=upper, observed=reward, dims="obs")
+    return model
+
+
 def execute(path, statement):
     with closing(sqlite3.connect(path)) as connection, connection:
         return connection.execute(statement).fetchall()
@@ -63,6 +71,7 @@ def execute(path, statement):
         (threshold_model(), threshold_model(age_from=65), '"y"'),
         (threshold_model(), threshold_model(tail=1), '"pull" was absent'),
         (beta_model(), logistic_model("AB"), "data was"),
+        (censored_model(30), censored_model(90), '"y"'),
     ],
 )
 def test_another_model_is_refused_with_what_differs(first, second, message, tmp_path):
@@ -175,10 +184,45 @@ def test_pending_decisions_are_listed_and_expire(stored, tmp_path, monkeypatch):
     assert (pending.id.tolist(), pending.arm.tolist()) == ([0, 2, 3], ["A", "A", "B"])
     assert (pending.since[2] - pending.since[0]).total_seconds() == pytest.approx(7200, abs=60)
     with pytest.raises(bb.DataError, match=r"Decision 0.*2 is impossible"):
-        bandit.expire(2, older_than=60)
+        bandit.expire(2, older_than="1min")
     assert bandit.expire(0, older_than=timedelta(hours=1)) == [0, 2]
-    assert bandit.expire(0, older_than=3600) == []
+    assert bandit.expire(0, older_than="1 hour") == []
     assert (bandit.pending().id.tolist(), bandit.summary()["mean"]["A"]) == ([3], 2 / 5)
+
+
+@pytest.mark.parametrize("age", [7, "7", "1m", "soon", timedelta(-1)])
+def test_an_age_needs_a_clear_unit(age):
+    with pytest.raises(ValueError, match="with its unit"):
+        bb.Bandit(MODEL).expire(0, older_than=age)
+
+
+def test_a_filled_in_history_updates_its_decisions_once(store):
+    bandit = bb.Bandit(MODEL, store=store)
+    bandit.choose_batch(3, available=["A"])
+    filled = bandit.history().fillna({"reward": pd.Series([1, 0, 1], [20, 22, 23])})
+    with pytest.raises(bb.DataError, match="use update_batch"):
+        bandit.observe(filled.dropna(subset="reward"))
+    for wrong, message in (
+        (filled.replace({"arm": {"A": "B"}}), 'Row 0: decision 0 has another "arm"'),
+        (pd.concat([filled, filled[22:23].assign(reward=1)]), 'decision 22 has another "reward"'),
+        (filled.assign(id=filled["id"] + 1), "no decision with id 24"),
+        (filled[20:].assign(reward=[1, 1, 1, 4]), "Decision 23.*4 is impossible"),
+    ):
+        with pytest.raises(bb.DataError, match=message):
+            bandit.update_batch(wrong)
+    assert [bandit.update_batch(pd.concat([filled[::-1], filled])) for _ in range(2)] == [3, 0]
+    for opened in (bandit, bb.Bandit(MODEL, store=store)):
+        assert (opened.summary()["mean"].tolist(), opened.pending()["id"].tolist()) == ([5 / 14, 8 / 13], [21])
+
+
+def test_an_export_keeps_data_that_are_named_like_its_own_columns(tmp_path):
+    bb.Optimizer({"state": bb.Choice(["NY"]), "at": bb.Int(3, 3)}, method="forest", store=tmp_path / "run.db").ask()
+    assert export.read(tmp_path / "run.db", export.current).loc[0, ["state", "at", "_state"]].tolist() == [
+        "NY",
+        3,
+        "pending",
+    ]
+    assert export.read(tmp_path / "run.db", export.entries).columns.is_unique
 
 
 def test_expiry_keeps_an_exposure_that_was_given():
@@ -186,7 +230,7 @@ def test_expiry_keeps_an_exposure_that_was_given():
         pm.Poisson("y", pm.Gamma("rate", 1, 1, dims="arm")[arm_idx] * data("days"), observed=reward, dims="obs")
     bandit = bb.Bandit(model)
     bandit.choose({"days": 3}), bandit.choose()
-    bandit.expire({"reward": 0, "days": 10}, older_than=0)
+    bandit.expire({"reward": 0, "days": 10}, older_than="0s")
     assert bandit.history().days.tolist() == [3, 10]
 
 
@@ -211,6 +255,7 @@ def test_rows_from_a_source_count_once(store, tmp_path):
         [(1, "a"), (2, "b")],
         list(pd.date_range("2027", periods=2)),
         [1, "1"],
+        [np.mean, int, table],
     ],
 )
 def test_labels_of_any_kind_survive(arms, tmp_path):
@@ -255,6 +300,21 @@ def test_a_file_that_cannot_be_used_is_named_and_left_alone(how, message, store)
             bb.Bandit(MODEL, store=store, replay=replay)
     assert store.read_bytes() == before
     assert [path.name for path in store.parent.iterdir()] == [store.name]
+
+
+def test_a_table_of_counts_may_grow(store):
+    rows = pd.DataFrame({"arm": list("AAB"), "reward": [1, 0, 1], "count": [5, 7, 9]})
+    assert [bb.Bandit(MODEL, store=store).observe(rows[:size], source=0) for size in (2, 3, 3)] == [12, 9, 0]
+
+
+def test_a_damaged_page_is_read_from_the_log(store):
+    bb.Bandit(MODEL, store=store).observe({"arm": ["A"], "successes": [100], "trials": [2000]})
+    expected = bb.Bandit(MODEL, bb.BayesUCB(), store=store, replay=True).history()
+    execute(store, "UPDATE pages SET records = zeroblob(length(records)) WHERE number = 1")
+    bandit = bb.Bandit(MODEL, store=store)
+    pd.testing.assert_frame_equal(bandit.history(), expected)
+    bandit.choose()
+    assert not execute(store, "SELECT * FROM pages WHERE records = zeroblob(length(records))")
 
 
 def test_a_bad_path_or_kind_is_refused(store, tmp_path):
@@ -319,8 +379,7 @@ def test_the_sample_stores_of_format_1_open(tmp_path):
     for name, open_it in namespace["OPENERS"].items():
         opened = open_it(shutil.copy(SAMPLES / f"{name}.db", tmp_path))
         assert opened.history().to_csv(index=False) == (SAMPLES / f"{name}.csv").read_text()
-        with export.opened(tmp_path / f"{name}.db") as database:
-            assert len(export.current(database)) == len(opened.history())
+        assert len(export.read(tmp_path / f"{name}.db", export.current)) == len(opened.history())
         size = len(opened.history())
         namespace["CARRY_ON"][name](opened)
         assert len(opened.history()) > size

@@ -41,7 +41,9 @@ def test_an_experiment_runs_from_the_command_line(run, tmp_path):
     assert (status["rows"], status["pending"], status["direction"]) == (20, 30, "minimize")
     assert [(arm["arm"], arm["n"], arm["mean"]) for arm in status["arms"]] == [("NA", 10, 8 / 12), ("007", 10, 4 / 12)]
     assert run("expire", *STORE, 0, "--older-than", "7d", "--json") == {"ids": []}
-    assert len(run("expire", *STORE, 0, "--older-than", "0s", "--json")["ids"]) == 30
+    (tmp_path / "late.csv").write_text("ID;Reward\n20;ja\n21;\n".replace("ja", "Y"))
+    assert run("update", *STORE, "--file", "late.csv", "--json") == {"rows": 1}
+    assert len(run("expire", *STORE, 0, "--older-than", "0s", "--json")["ids"]) == 29
     exported = run("export", "run.db", "--json")
     assert [(row["reward"], row["state"]) for row in (exported[0], exported[-1])] == [(0, "corrected"), (0, "expired")]
     assert [row["reward"] for row in run("export", "run.db", "--entries", "--json") if row["id"] == 0] == [None, 1, 0]

@@ -56,7 +56,7 @@ def test_choices_failures_corrections_and_expiry_are_kept(tmp_path):
     first, second, _ = optimizer.ask_batch(3)
     optimizer.tell(first, OSError("no licence")), optimizer.tell(second, {"value": -5, "cost": 0})
     optimizer.correct(second, {"value": 5, "cost": 2}, note="sign")
-    assert optimizer.pending()["id"].tolist() == optimizer.expire(None, older_than=0) == [9]
+    assert optimizer.pending()["id"].tolist() == optimizer.expire(None, older_than="0s") == [9]
     reopened = bb.Optimizer(space, method="forest", limits={"cost": (0, 1)}, store=tmp_path / "run.db")
     assert all(a is b for a, b in zip(reopened.history().f, space["f"].values, strict=False))
     pd.testing.assert_frame_equal(reopened.history(), optimizer.history())
@@ -86,3 +86,17 @@ def test_a_preference_search_resumes(tmp_path):
     judge(bb.PreferenceOptimizer(SPACE, random_seed=1, store=tmp_path / "run.db"), 5)
     resumed = judge(bb.PreferenceOptimizer(SPACE, store=tmp_path / "run.db"), 3)
     pd.testing.assert_frame_equal(resumed, judge(bb.PreferenceOptimizer(SPACE, random_seed=1), 8))
+
+
+def test_a_file_of_evaluations_counts_once(tmp_path):
+    (tmp_path / "runs.csv").write_text("x,n,value\n0.5,2,1\n0.25,3,\n")
+    for _ in range(2):
+        optimizer = bb.Optimizer(SPACE, method="forest", store=tmp_path / "run.db")
+        optimizer.observe(tmp_path / "runs.csv")
+    assert optimizer.history().status.tolist() == ["done", "failed"]
+
+
+def test_a_budget_that_failures_have_used_up_is_named(tmp_path):
+    for function, message in ((lambda **_: 1 / 0, "All 4 evaluations failed"), (bowl, "Raise the budget")):
+        with pytest.raises(bb.DataError, match=message):
+            bb.minimize(function, SPACE, 4, method="forest", store=tmp_path / "run.db", progressbar=False)

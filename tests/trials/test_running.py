@@ -38,6 +38,10 @@ def test_a_stored_trial_decides_as_the_analysis_of_its_table_does(tmp_path):
     assert "superiority, won by good" in repr(reopened)
     assert "poor" not in reopened.history().arm[60:].tolist()
     assert reopened.entries().query("kind == 'review'").note.iloc[0].startswith("Decision: continue.")
+    final = reopened.analyze()
+    assert (final.winner, final.arms.status.tolist()) == ("good", ["control", "inferior", "superior"])
+    assert final.arms.prob_best["good"] > 0.99
+    assert final.arms.effect["good"] == pytest.approx(final.arms["mean"]["good"] - final.arms["mean"]["control"])
     with pytest.raises(bb.DataError, match="has ended"):
         reopened.randomize()
 
@@ -91,3 +95,10 @@ def test_an_amended_design_needs_a_replay_and_keeps_past_decisions(tmp_path):
         trials.Trial(amended, store=tmp_path / "trial.db")
     trial = trials.Trial(amended, store=tmp_path / "trial.db", replay=True)
     assert (trial.next_look, "poor (inferior)" in repr(trial)) == (200, True)
+
+
+def test_an_amendment_that_the_outcomes_contradict_is_refused(tmp_path):
+    trial = trials.Trial(DESIGN.replace(model=bb.presets.normal(list(RATES))), store=tmp_path / "trial.db")
+    trial.update(trial.randomize(), 3)
+    with pytest.raises(bb.StoreError, match="3 is impossible"):
+        trials.Trial(DESIGN, store=tmp_path / "trial.db", replay=True)

@@ -50,7 +50,7 @@ def fill_bandit(store):
     bandit.update(batch[1], 0)
     bandit.correct(batch[1], 1, note="misread")
     bandit.update_all(batch[0], {"NA": 0, "007": 1})
-    bandit.expire(0, older_than=0)
+    bandit.expire(0, older_than="0s")
     bandit = bb.Bandit(model(), store=store, replay=True)
     bandit.add_arm("third")
     bandit.choose_batch([CONTEXT] * 6, available=["third", "NA"])
@@ -72,7 +72,7 @@ def fill_optimiser(store):
             suggestion, {"value": suggestion.params["x"], "cost": 1} if suggestion.id > 1 else OSError("lost")
         )
     optimizer.correct(2, {"value": 7, "cost": 2})
-    optimizer.expire(None, older_than=0)
+    optimizer.expire(None, older_than="0s")
     optimizer.ask()
 
 
