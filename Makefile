@@ -19,6 +19,7 @@ lint: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/store.py
 	$(BIN)/python benchmarks/policies.py
 	$(BIN)/python benchmarks/trials.py
 	$(BIN)/python benchmarks/optimize.py

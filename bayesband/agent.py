@@ -13,6 +13,7 @@ from bayesband.costs import Costs, Purse
 from bayesband.direction import Direction
 from bayesband.errors import DataError, ImpossibleRowError, ModelError
 from bayesband.inference import Inference
+from bayesband.kernels import catch_up, postponed
 from bayesband.model import ARM, BanditModel
 from bayesband.picking import play_best, play_by_chance
 from bayesband.policies.base import Learner, Player, Plays, Policy, check_policy, start
@@ -151,6 +152,8 @@ class Agent(EngineBeliefs):
 
     def learn(self, plays: Plays) -> None:
         """From plays that have their outcomes. If it fails, nothing is learned, or else the agent `is_torn`."""
+        if postponed:
+            catch_up()
         if self._must_prepare:
             self._prepare(plays)
         memory = None

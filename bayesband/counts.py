@@ -11,7 +11,7 @@ from bayesband.errors import DataError
 MOST_ROWS = 2 * 10**7
 """In one call."""
 _UNCLEAR = ("n", "counts", "freq", "frequency", "len")
-COUNTS = dict.fromkeys(["count", "trials", "successes", "failures", *_UNCLEAR], float)
+COUNTS = dict.fromkeys(["count", "trials", "successes", "failures", *_UNCLEAR], int)
 """Their layout in a file."""
 
 
@@ -78,7 +78,7 @@ def _trials(counts: pd.DataFrame, plays: pd.DataFrame, is_bare: bool, is_binary:
         return None
     if not is_binary:
         raise DataError('A column "trials" needs a model with one Bernoulli outcome. For repeated rows, use "count".')
-    successes = _whole(outcomes)
+    successes = _whole(outcomes.rename("successes" if "successes" in counts else outcomes.name))
     trials, *others = (
         _whole(counts[name]) + successes * (name == "failures") for name in totals if name != "n" or name == totals[0]
     )
@@ -90,7 +90,7 @@ def _trials(counts: pd.DataFrame, plays: pd.DataFrame, is_bare: bool, is_binary:
 
 def _whole(cells: pd.Series) -> Array:
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
-    if (wrong := ~((numbers >= 0) & (numbers == np.floor(numbers)))).any():
+    if (wrong := ~((numbers >= 0) & (numbers < np.inf) & (numbers == np.floor(numbers)))).any():
         row, [cell] = cells.index[wrong][0], cells[wrong][:1].tolist()
         raise DataError(f'Row {row}, column "{cells.name}": {cell!r} is not a count.')
     return numbers

@@ -20,7 +20,7 @@ from bayesband.errors import DataError, listing
 from bayesband.spelling import fold
 
 type Layout = dict[str, Any]
-"""What each column holds, by name: `float`, any labels (`str`), one of a sequence of labels, or either (`object`)."""
+"""What each column holds, by name: `float`, `int`, labels (`str`), one of some labels, or any (`object`)."""
 
 MOST_BYTES, MOST_CELLS = 10**9, 10**8
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -102,7 +102,7 @@ class Sheet:
                 cells = self.cells(name)
                 if kind is object:
                     kind = float if self._numbers(cells).dtype == float else str
-                columns[name] = self._numbers(cells) if kind is float else self._labels(cells, kind)
+                columns[name] = self._numbers(cells, kind is int) if kind in (float, int) else self._labels(cells, kind)
         taken = {fold(str(header)) for header in (*columns, *used)}
         others = {header: self._cells[i] for i, header in enumerate(self._headers) if fold(header) not in taken}
         self._refuse_totals([cells for cells in columns.values() if cells.dtype == float])
@@ -162,7 +162,7 @@ class Sheet:
                 raise DataError(f"{self._path}, line {cells.index[codes == code][0]}: this is a total. Remove it.")
         return counts.index[~folded.duplicated()].tolist()
 
-    def _numbers(self, cells: pd.Series) -> pd.Series:
+    def _numbers(self, cells: pd.Series, are_counts: bool = False) -> pd.Series:
         """An empty cell is NaN. Anything else that is no number stays as it is, to be refused by name."""
         if cells.dtype.kind in "biuf":
             return cells.astype(float)
@@ -171,7 +171,9 @@ class Sheet:
         is_text = given.map(lambda cell: isinstance(cell, str)) if given.dtype != "str" else given.notna()
         numbers = given[~is_text].map(lambda cell: float(cell) if isinstance(cell, Real) else np.nan).astype(float)
         with self._naming(cells):
-            read = spelling.numbers(given[is_text].astype("str"), self._file.decimal, self._separator != ";")
+            read = spelling.numbers(
+                given[is_text].astype("str"), self._file.decimal, self._separator != ";", are_counts
+            )
         numbers = pd.concat([numbers, read]).sort_index()
         if (unread := numbers.isna() & ~given.isin(_ABSENT)).any():
             numbers = numbers.astype(object).mask(unread, given)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
 from bayesband.arrays import Array
 from bayesband.errors import DataError
@@ -28,6 +27,8 @@ def as_table(table: Any, layout: Layout | None = None) -> pd.DataFrame:
     if hasattr(table, "collect"):
         table = table.collect()
     if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series):
+        import pyarrow
+
         return pyarrow.table(table).to_pandas()
     try:
         if isinstance(table, Mapping):

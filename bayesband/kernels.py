@@ -1,6 +1,63 @@
-"""How the kernels on the path of a live decision are compiled."""
+"""How Numba kernels are compiled, and what happens meanwhile."""
 
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import numpy as np
 from numba import njit
+from numba.core import event
+from numba.extending import is_jitted
+
+from bayesband import progress
 
 lean = njit(cache=True, error_model="numpy", _nrt=False)
 """For a kernel that makes no arrays. Without reference counts on its arguments, a call takes a third less time."""
+
+postponed: list[Callable[[], object]] = []
+"""The compilations that a first decision went without."""
+_SMALL = 1000
+
+
+def first_in_python(kernel: Any) -> Any:
+    """A process's first decision runs this kernel as plain Python. Starting Numba takes half a second at best."""
+    compile_for = kernel._compile_for_args
+
+    def instead(*arguments: Any) -> Callable[..., Any]:
+        del kernel._compile_for_args
+        arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
+        if any(array.size > _SMALL or (array.ndim == 3 and array.shape[:2] != (1, 1)) for array in arrays):
+            return compile_for(*arguments)
+        postponed.append(lambda: compile_for(*arguments))
+        return np.errstate(all="ignore")(_in_python(kernel))
+
+    kernel._compile_for_args = instead
+    return kernel
+
+
+def catch_up() -> None:
+    """With the first update, so that no later call pauses."""
+    while postponed:
+        postponed.pop()()
+
+
+@cache
+def _in_python(kernel: Any) -> Callable[..., Any]:
+    function = kernel.py_func
+    used = {name: value for name, value in function.__globals__.items() if name in function.__code__.co_names}
+    plain = {name: _in_python(value) for name, value in used.items() if is_jitted(value)}
+    return FunctionType(function.__code__, function.__globals__ | plain)
+
+
+class _Notice(event.Listener):
+    def on_start(self, happening: Any) -> None:
+        if happening.data["dispatcher"].py_func.__module__.startswith("bayesband."):
+            progress.NOTICE.show("Compiling, once after installing")
+
+    def on_end(self, happening: Any) -> None:
+        if happening.data["dispatcher"].py_func.__module__.startswith("bayesband."):
+            progress.NOTICE.clear()
+
+
+event.register("numba:compile", _Notice())

@@ -1,6 +1,7 @@
 """Keeps a live bandit's agent, and the posterior behind its reports, in step with its ledger and its store."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesband.inference.support import Support
 from bayesband.ledger import Awaited, Ledger
 from bayesband.model import ARM, BanditModel
 from bayesband.policies import Plays
+from bayesband.progress import NOTICE
 from bayesband.propensity import RecordingAgent
 from bayesband.randomness import Stream, branch, generator
 from bayesband.storage.database import Entry
@@ -193,7 +195,8 @@ class Live(Experiment):
 
     def _new_agent(self, inference: Inference, strategy: Strategy, size: int) -> Agent:
         kind = RecordingAgent if self._has_propensities or self._journal else Agent
-        agent = kind(inference, strategy, 1, branch(self._seed, len(inference.model.arms), size), supported=True)
+        with nullcontext() if inference.name == "conjugate" else NOTICE("Preparing the model"):
+            agent = kind(inference, strategy, 1, branch(self._seed, len(inference.model.arms), size), supported=True)
         if isinstance(agent, RecordingAgent):
             agent.is_recording = self._has_propensities
         return agent

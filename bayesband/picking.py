@@ -7,18 +7,32 @@ returns -1, or an arm whose score is NaN.
 import numpy as np
 
 from bayesband.arrays import Array
-from bayesband.kernels import lean
+from bayesband.kernels import first_in_python, lean
 from bayesband.randomness import roll
 
 
+@first_in_python
 @lean
 def play_best(
     dice: Array, scores: Array, available: Array, arms: Array, steps: Array, chances: Array, step: int, plays: int
 ) -> int:
     """The highest scores, with ties broken at random."""
     for run, slot in np.ndindex(arms.shape):
-        decision, first = slot // plays, slot - slot % plays
+        decision = slot if plays == 1 else slot // plays
+        first = decision * plays
         best, ties, row = -np.inf, 0, min(decision, scores.shape[1] - 1)
+        steps[run, slot], chances[run, slot] = step + decision, 1.0
+        if plays == 1:
+            # Without branches, which the processor would mispredict. It nearly always settles the matter.
+            winner, runner_up = 0, -np.inf
+            for arm in range(len(available)):
+                score = scores[run, row, arm] if available[arm] else -np.inf
+                winner, runner_up = arm if score > best else winner, max(runner_up, min(score, best))
+                best, ties = max(best, score), ties + (score != score)
+            if best > runner_up and not ties:
+                arms[run, slot] = winner
+                continue
+            best, ties = -np.inf, 0
         for arm in range(len(available)):
             score = scores[run, row, arm]
             if not available[arm] or score < best or (slot > first and arm in arms[run, first:slot]):
@@ -28,7 +42,6 @@ def play_best(
             ties = ties + 1 if score == best else 1
             if ties == 1 or roll(dice) * ties < 1:
                 best, arms[run, slot] = score, arm
-        steps[run, slot], chances[run, slot] = step + decision, 1.0
     return -1
 
 

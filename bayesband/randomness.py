@@ -1,15 +1,13 @@
 """Seeds, and random streams that both NumPy and Numba kernels can draw from."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit
-from numba.typed import List
 
 from bayesband.arrays import Array
-from bayesband.kernels import lean
 
 type RandomSeed = int | np.random.SeedSequence | np.random.Generator | None
+
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
 def seed_sequence(random_seed: RandomSeed) -> np.random.SeedSequence:
@@ -33,24 +31,17 @@ def generator(seed: np.random.SeedSequence) -> np.random.Generator:
 
 
 class Stream:
-    """One generator: `rng` for NumPy, and `boxed[0]` inside a Numba kernel.
-
-    Passing a Generator to a kernel costs several microseconds a call; passing it in a typed list costs one.
-    """
+    """One source of randomness: `rng` for NumPy, and `dice` for a Numba kernel."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
-        self.boxed = _box(rng)
+        self.rng, self.dice = rng, rng.bit_generator.random_raw(1)
 
     def jump(self, words: Array, count: int) -> None:
-        """To a place that depends only on three words and a count. A new stream would take fifty times as long."""
+        """To a place that depends only on three words and a count. A new stream would take ten times as long."""
         bits = self.rng.bit_generator
         state = {"state": np.append(words, np.uint64(count << 20))}
         bits.state = {"bit_generator": "SFC64", "state": state, "has_uint32": 0, "uinteger": 0}
-        bits.random_raw(16)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Stream, (self.rng,)
+        self.dice = bits.random_raw(16)[-1:]
 
 
 def new_dice(seed: np.random.SeedSequence) -> Array:
@@ -58,14 +49,27 @@ def new_dice(seed: np.random.SeedSequence) -> Array:
     return seed.generate_state(1, np.uint64)
 
 
-@lean
+@njit(inline="always")
 def roll(dice: Array) -> float:
-    """A uniform number in [0, 1), by SplitMix64."""
-    dice[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = dice[0]
+    """A uniform number in [0, 1)."""
+    return uniform(skip(dice, 1), 0)
+
+
+@njit(inline="always")
+def skip(dice: Array, count: int) -> np.uint64:
+    """Set so many numbers aside, and return the state from which `uniform` gives them in any order."""
+    state = dice[0]
+    dice[0] = state + np.uint64(count) * _STRIDE
+    return state
+
+
+@njit(inline="always")
+def uniform(state: np.uint64, place: int) -> float:
+    """By SplitMix64."""
+    bits = state + np.uint64(place + 1) * _STRIDE
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
 @njit(cache=True)
@@ -76,10 +80,3 @@ def shuffled(mask: Array, dice: Array) -> Array:
         j = int(roll(dice) * (i + 1))
         positions[i], positions[j] = positions[j], positions[i]
     return positions
-
-
-@njit(cache=True)
-def _box(rng: np.random.Generator) -> Any:
-    box = List()
-    box.append(rng)
-    return box

@@ -28,12 +28,14 @@ def fold(name: str) -> str:
     return re.sub(r"\.$|(?<=\d)\.0+$", "", " ".join(words))
 
 
-def numbers(cells: pd.Series, decimal: str | None, point_is_safe: bool) -> pd.Series:
+def numbers(cells: pd.Series, decimal: str | None, point_is_safe: bool, are_counts: bool) -> pd.Series:
     """From text, with NaN for anything else. The decimal mark is the one under which more of the cells read."""
     plain = cells.str.lower().replace(WORDS).str.replace("\N{MINUS SIGN}", "-")
     if decimal is None:
         marked = plain[plain.str.contains("[.,]")]
         point, comma = (marked.str.fullmatch(_number_pattern(mark)).sum() for mark in ".,")
+        if are_counts and point == comma > 0 and not marked.str.endswith("000").all():
+            point, comma = (1, 0) if marked.str.contains(",").all() else (0, 1)
         if point == comma > 0 and (not point_is_safe or marked.str.contains(",").any()):
             advice = 'Pass --decimal "." or --decimal "," (in Python, bb.File(path, decimal=...))'
             raise AmbiguousError(cells[marked.index[0]], f"could have decimals or thousands. {advice}")

@@ -1,4 +1,4 @@
-"""Choose + update on whole models, beside a compiled nutpie refit and, for logistic contexts, bayesianbandits.
+"""Choose + update on whole models, beside a compiled nutpie refit.
 
 usage: python benchmarks/cases.py FOLDER...
 
@@ -8,15 +8,12 @@ row's context, and then learns that row. The refit has all the rows.
 
 import runpy
 import sys
-import warnings
 from pathlib import Path
 
-import bayesianbandits
 import numpy as np
 import pandas as pd
 import peers
 import pymc as pm
-from contextual import logistic, ours
 from timing import Trial, race, report, timed, use_one_core
 
 import bayesband as bb
@@ -58,33 +55,7 @@ def against_refit(folder: Path) -> bool:
     return report(folder.name, times["ours"], "nutpie refit", times["refit"], 200)
 
 
-def against_bayesianbandits() -> bool:
-    def contender(make: object, **options: object) -> Trial:
-        def trial(seed: int) -> float:
-            problem, play = logistic(seed), make(3, 20, seed, **options)
-            play(problem.contexts[0], problem.outcomes[0])
-            steps = list(zip(problem.contexts, problem.outcomes, strict=True))[1:1001]
-            return timed(lambda: [play(*step) for step in steps], len(steps))
-
-        return trial
-
-    one_step = bayesianbandits.LaplaceApproximator(n_iter=1)
-    with warnings.catch_warnings(action="ignore"):
-        times = race(
-            {
-                "ours": contender(ours, policy=bb.ThompsonSampling()),
-                "default": contender(peers.bayesianbandits_logistic, alpha=1.0),
-                "one step": contender(peers.bayesianbandits_logistic, alpha=1.0, approximator=one_step),
-                "RVGA": contender(
-                    peers.bayesianbandits_logistic, alpha=1.0, approximator=bayesianbandits.RVGAApproximator()
-                ),
-            }
-        )
-    return report(
-        "logistic, 3 arms x 20 features, 1,000 steps", times.pop("ours"), "bayesianbandits", min(times.values()), 5
-    )
-
-
 if __name__ == "__main__":
-    use_one_core("nutpie", "bayesianbandits")
-    sys.exit(not all([against_bayesianbandits(), *(against_refit(Path(folder)) for folder in sys.argv[1:])]))
+    use_one_core("nutpie")
+    met = [against_refit(Path(folder)) for folder in sys.argv[1:]]
+    sys.exit(not all(met))

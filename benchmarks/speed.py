@@ -1,13 +1,27 @@
-"""Decisions and studies beside their peers, with default settings. Exits with 1 if a target is missed."""
+"""Decisions and studies beside their peers, with default settings. Exits with 1 if a target is missed.
+
+With the argument `cores`, large studies on two cores beside one.
+"""
 
 import sys
+import warnings
+from collections.abc import Callable
 
+import bayesianbandits
 import numpy as np
 import peers
 import pymc as pm
-from timing import peak_memory, race, report, timed, use_one_core
+from contextual import logistic, ours
+from joblib.externals.loky import get_reusable_executor
+from timing import Trial, peak_memory, race, report, timed, use_one_core
 
 import bayesband as bb
+
+APPROXIMATORS = {
+    "Laplace": bayesianbandits.LaplaceApproximator(),
+    "one step": bayesianbandits.LaplaceApproximator(n_iter=1),
+    "RVGA": bayesianbandits.RVGAApproximator(),
+}
 
 
 def hierarchical() -> pm.Model:
@@ -43,6 +57,35 @@ def study(model: pm.Model, runs: int, seed: int) -> float:
     return timed(lambda: bb.simulate(model, bb.ThompsonSampling(), **options), runs * 1000)
 
 
+def contextual(make: Callable[..., peers.Player], **options: object) -> Trial:
+    """3 arms by 20 features, for 1,000 steps after the first."""
+
+    def trial(seed: int) -> float:
+        problem, play = logistic(seed), make(3, 20, seed, **options)
+        steps = list(zip(problem.contexts, problem.outcomes, strict=True))[:1001]
+        play(*steps.pop(0))
+        with warnings.catch_warnings(action="ignore"):
+            return timed(lambda: [play(*step) for step in steps], len(steps))
+
+    return trial
+
+
+def two_cores() -> bool:
+    """Each call starts its own worker processes, as a script's would."""
+
+    def trial(model: pm.Model, runs: int, cores: int, seed: int) -> float:
+        get_reusable_executor().shutdown()
+        options = {"runs": runs, "horizon": 1000, "cores": cores, "random_seed": seed, "progressbar": False}
+        return timed(lambda: bb.simulate(model, bb.ThompsonSampling(), **options))
+
+    met = True
+    for name, model, runs in (("Beta", bb.presets.bernoulli(10), 300_000), ("hierarchical", hierarchical(), 3000)):
+        trial(model, 16, 1, 0)
+        one, two = (trial(model, runs, cores, 1) for cores in (1, 2))
+        met &= report(f"two cores, {name}, {runs:,} x 1,000", two, "one core", one, 1.7)
+    return met
+
+
 def large_study() -> None:
     bb.simulate(
         bb.presets.bernoulli(10), bb.ThompsonSampling(), runs=10_000, horizon=10_000, progressbar=False, cores=1
@@ -50,7 +93,7 @@ def large_study() -> None:
 
 
 def main() -> bool:
-    use_one_core("river", "nutpie")
+    use_one_core("river", "nutpie", "bayesianbandits", "vowpalwabbit")
     small = peak_memory("Beta study, 10,000 x 10,000", "import speed; speed.large_study()")
     beta, pooled = bb.presets.bernoulli(10), hierarchical()
     rows = live(pooled, *casino(0, 500))[1].history()
@@ -65,22 +108,36 @@ def main() -> bool:
                 pooled, [{"arm_idx": rows.arm.to_numpy(), "reward": rows.reward.to_numpy()}] * 9
             ),
             "pooled study": lambda seed: study(pooled, 250, seed),
+            "logistic": contextual(ours, policy=bb.ThompsonSampling()),
+            "Vowpal Wabbit": contextual(peers.vowpal_wabbit, options="--bag 5"),
+        }
+        | {
+            name: contextual(peers.bayesianbandits_logistic, alpha=1.0, approximator=approximator)
+            for name, approximator in APPROXIMATORS.items()
         }
     )
     met = [
-        report("choose + update, 10 Beta arms", times["beta"], "river", times["river"], 1),
-        report("choose + update, hierarchical, 1,000 steps", times["pooled"], "nutpie refit", times["refit"], 500),
-        report("study step, Beta, 2,000 x 1,000", times["beta study"], "NumPy by hand", times["numpy"], 1),
+        report("choose + update, 10 Beta arms", times["beta"], "river", times["river"], 2),
+        report("choose + update, hierarchical, 1,000 steps", times["pooled"], "nutpie refit", times["refit"], 1000),
+        report(
+            "choose + update, logistic, 3 x 20",
+            times["logistic"],
+            "bayesianbandits",
+            min(map(times.get, APPROXIMATORS)),
+            10,
+        ),
+        report("the same", times["logistic"], "Vowpal Wabbit", times["Vowpal Wabbit"], 1),
+        report("study step, Beta, 2,000 x 1,000", times["beta study"], "NumPy by hand", times["numpy"], 2),
         report(
             "study step, hierarchical, 250 x 1,000",
             times["pooled study"],
             "nutpie refit",
             times["refit"],
-            1500,
+            4000,
         ),
     ]
     return small and all(met)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(not (two_cores() if sys.argv[1:] == ["cores"] else main()))

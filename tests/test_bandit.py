@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 
 import arviz as az
 import cloudpickle
@@ -367,3 +369,30 @@ def test_bayes_ucb_at_a_fixed_level():
     assert [bb.Bandit(model, bb.BayesUCB(level)).choose().arm for level in (0.8, 0.9)] == ["sure", "unsure"]
     with pytest.raises(ValueError, match="level must be"):
         bb.BayesUCB(95)
+
+
+def test_a_first_decision_waits_for_no_compiler_and_later_ones_for_none_either():
+    script = """
+import sys
+import bayesband as bb
+from bayesband import picking
+bandit = bb.Bandit(bb.presets.bernoulli(5), random_seed=1)
+decision = bandit.choose()
+assert not picking.play_best.signatures and "scipy.stats" not in sys.modules
+bandit.update(decision, 1)
+assert picking.play_best.signatures
+print(decision.arm, *(bandit.choose().arm for _ in range(9)))
+"""
+    bandit = bb.Bandit(bb.presets.bernoulli(5), random_seed=1)
+    bandit.update(first := bandit.choose(), 1)
+    printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert list(map(int, printed.split())) == [first.arm, *(bandit.choose().arm for _ in range(9))]
+
+
+def test_a_terminal_is_told_that_a_model_is_being_prepared(capsys, monkeypatch):
+    bb.Bandit(bb.presets.hierarchical(2))
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    bb.Bandit(bb.presets.hierarchical(2))
+    shown, wiped, _ = capsys.readouterr().err.split("\r")
+    assert (shown.rstrip("."), wiped) == ("Preparing the model", " " * len(shown))

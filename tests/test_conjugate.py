@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayesband as bb
-from bayesband.inference.conjugate.variates import betas, log_gammas
+from bayesband.inference.variates import betas, log_gammas
 from bayesband.model import BanditModel
 from bayesband.model.algebra import RowFunction, UnknownFormError, form_of
 from bayesband.model.graphs import evaluate
@@ -270,9 +272,23 @@ def test_prob_best_against_a_certain_reward():
     assert bb.Bandit(model).summary().prob_best["A"] == pytest.approx(stats.beta.cdf(0.3, 2, 2), abs=1e-6)
 
 
-@pytest.mark.parametrize(("a", "b"), [(0.05, 0.3), (0.5, 4), (1, 1), (2.5, 1), (40, 7000)])
+@pytest.mark.parametrize(("a", "b"), [(0.05, 0.3), (0.5, 4), (1, 1), (2.5, 1), (40, 7000), (3e8, 1e9)])
 def test_variates_follow_their_distributions(a, b):
     stream = Stream(np.random.default_rng(1))
     alpha, beta = np.full((1, 1), float(a)), np.full((1, 1), float(b))
-    assert stats.kstest(betas(stream.boxed, alpha, beta, 100_000).ravel(), stats.beta(a, b).cdf).pvalue > 1e-4
-    assert stats.kstest(log_gammas(stream.boxed, alpha, 100_000).ravel(), stats.loggamma(a).cdf).pvalue > 1e-4
+    assert stats.kstest(betas(stream.dice, alpha, beta, 1_000_000).ravel(), stats.beta(a, b).cdf).pvalue > 1e-4
+    assert stats.kstest(log_gammas(stream.dice, alpha, 1_000_001).ravel(), stats.loggamma(a).cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("runs", "draws", "arms"), [(3, 4001, 7), (2, 300, 601), (700, 1, 9)])
+def test_each_variate_has_its_own_parameters_and_luck(runs, draws, arms):
+    dice, (alpha, beta) = np.array([1], np.uint64), np.exp(np.random.default_rng(2).uniform(-0.5, 6, (2, runs, arms)))
+    for levels in (
+        stats.beta.cdf(betas(dice, alpha, beta, draws), alpha[:, None], beta[:, None]),
+        stats.loggamma.cdf(log_gammas(dice, alpha, draws), alpha[:, None]),
+    ):
+        flat = levels.ravel()
+        assert stats.kstest(flat, "uniform").pvalue > 1e-4
+        for lag, power in product((1, 256, 512), (1, 2)):
+            sizes = (flat - 0.5) ** power
+            assert_close(np.corrcoef(sizes[lag:], sizes[:-lag])[0, 1], 0, len(flat) ** -0.5)

@@ -167,6 +167,7 @@ def test_counts_stand_for_evenly_mixed_rows(text, saved):
         ({"arm": ["A", "A"], "reward": [1, 0], "trials": [10, 90]}, '"trials" is unclear'),
         ({"reward": [0.2, 0.3], "count": [30, 70]}, "looks like a mean"),
         ({"successes": [0, 0], "trials": [7, 0.5]}, 'Row 1, column "trials": 0.5 is not a count'),
+        ({"successes": [np.inf, 0], "trials": [np.inf, 1]}, 'column "successes": inf is not a count'),
         ({"reward": [0, 0], "count": [7, -1]}, "-1 is not a count"),
         ({"successes": [0, 0], "trials": [1e12, 5]}, "over the limit of 20,000,000. A pm.Binomial"),
         ({"reward": [0, 0], "propensity": [0.5, 0]}, 'Row 1, column "propensity": 0.0 is not a probability'),
@@ -188,6 +189,11 @@ def test_a_total_is_refused_in_any_column_but_the_word_alone_is_not(text, saved)
     with pytest.raises(bb.DataError, match=r"line [24]: this is a total"):
         observed(saved(text), bb.presets.bernoulli(["A", "B"]))
     assert len(observed(saved(text.replace("400", "40")), bb.presets.bernoulli(["A", "B"]))) > 1000
+
+
+@pytest.mark.parametrize("text", ['arm,successes,trials\nA,3,"1,250"\n', "arm;successes;trials\nA;3;1.250\n"])
+def test_a_mark_in_a_count_is_for_thousands(text, saved):
+    assert len(observed(saved(text), bb.presets.bernoulli(["A", "B"]))) == 1250
 
 
 def test_counts_serve_a_log_and_a_trials_analysis(saved):

@@ -77,7 +77,7 @@ def test_a_bad_log_or_target_is_named(table, target, message):
 
 def test_intervals_cover_under_a_contextual_policy():
     rng = np.random.default_rng(0)
-    logs = [bb.Log(contextual_log(600, rng), contexts="age") for _ in range(300)]
+    logs = [bb.Log(contextual_log(1500, rng), contexts="age") for _ in range(300)]
     results = [log.evaluate(lambda table: (table.age > 0).astype(int), ci_prob=0.8).estimates for log in logs]
     assert_covers(results, 0.5, level=0.8)
     assert_covers([result[1:3] for result in results], 0.5, level=0.8, most=0.88)

@@ -102,7 +102,9 @@ def test_truth_from_another_model_shows_the_cost_of_a_wrong_prior():
     fitting, misled = (simulate(model, truth=right, horizon=100, runs=500) for model in (right, wrong))
     assert fitting.truth.equals(misled.truth)
     assert_regret(misled, "uniform", 100 * 1.0294)
-    assert misled.summary().regret["ts"] > 3 * fitting.summary().regret["ts"]
+    # From 20,000 runs.
+    assert_regret(fitting, "ts", 15.9, 0.06)
+    assert_regret(misled, "ts", 47.6, 0.12)
 
 
 def test_truth_may_fix_part_of_a_hierarchy():

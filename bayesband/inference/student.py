@@ -3,7 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bayesband.arrays import Array
 
@@ -23,7 +24,7 @@ class StudentT(NamedTuple):
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Evenly spread."""
-        uniforms = stats.qmc.Halton(len(self.center) + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)
+        uniforms = scipy.stats.qmc.Halton(len(self.center) + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)
         z = special.ndtri(uniforms[:, :-1]) * np.sqrt(self.nu / special.chdtri(self.nu, uniforms[:, -1:]))
         return self.center + z @ self.root.T
 

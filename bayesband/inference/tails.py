@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 from scipy.special import ndtr
 
 from bayesband.arrays import Array
@@ -118,4 +118,6 @@ class Tabulated(Tails):
 @cache
 def _spline() -> Array:
     """The matrix that takes values at the knots to those in the middle of each slice."""
-    return CubicSpline(_KNOTS, np.eye(len(_KNOTS)), bc_type="natural")((_EDGES[1:] + _EDGES[:-1]) / 2).T
+    return scipy.interpolate.CubicSpline(_KNOTS, np.eye(len(_KNOTS)), bc_type="natural")(
+        (_EDGES[1:] + _EDGES[:-1]) / 2
+    ).T

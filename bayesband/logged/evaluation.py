@@ -11,6 +11,8 @@ from bayesband.logged.sequences import Bounds, fixed_interval, guarded
 
 _FEWEST_ROWS, _LEAST_SHARE = 100, 0.01
 """Overlap is weak if the weights leave fewer effective rows than this, or than this share of the rows."""
+_SAFEST = {"weak": "doubly robust", "inconsistent": "self-normalised"}
+"""Under these verdicts, every interval takes in this one."""
 _ERRORS = 3
 """The weights should average 1, to within so many standard errors."""
 
@@ -74,8 +76,8 @@ def evaluate(
         estimates["lower"] = np.minimum(estimates.lower, seen * estimates.lower + unseen * low)
         estimates["upper"] = np.maximum(estimates.upper, seen * estimates.upper + unseen * high)
         estimates[["lower", "upper"]] = estimates[["lower", "upper"]].clip(*(bounds or (None, None)))
-    if check["verdict"] == "inconsistent":
-        safest = estimates.loc["self-normalised"]
+    if check["verdict"] in _SAFEST:
+        safest = estimates.loc[_SAFEST[check["verdict"]]]
         estimates = estimates.assign(
             lower=estimates.lower.clip(upper=safest.lower), upper=estimates.upper.clip(safest.upper)
         )

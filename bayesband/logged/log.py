@@ -59,7 +59,7 @@ class Log:
         if taken := layout.keys() & self.contexts:
             raise DataError(f"A context is known before the decision, so it cannot be the column {min(taken)!r}.")
         layout |= dict.fromkeys(self.contexts, object)
-        table, _ = expanded(as_table(table, COUNTS | layout), arm, reward, layout, True)
+        table, _ = expanded(as_table(table, {**COUNTS, **layout}), arm, reward, layout, True)
         needed = [arm, reward, *self.contexts, *[propensity] * (propensity != "propensity")]
         if missing := [name for name in needed if name not in table]:
             raise DataError(f"The table has no column {listing(missing)}. It has {listing(table)}.")

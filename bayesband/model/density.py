@@ -1,6 +1,7 @@
 """The model's log-density on the unconstrained scale, for many points at once."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ import pytensor.tensor as pt
 from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Constant, Variable, graph_inputs
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.errors import ModelError
@@ -33,6 +36,8 @@ class LogTerms(NamedTuple):
     terms: list[Variable]
     """For each parameter, observed variable and potential."""
     reward: Variable
+    chance: Variable | None
+    """Of a success, if the only outcome is a Bernoulli one."""
 
 
 def log_terms(declaration: Declaration) -> LogTerms:
@@ -48,7 +53,9 @@ def log_terms(declaration: Declaration) -> LogTerms:
     mappings = {"rvs_to_values": rvs_to_values, "rvs_to_transforms": transforms}
     reward, *rest = replace_rvs_by_values([declaration.reward, *rvs, *declaration.potentials.values()], **mappings)
     terms = transformed_conditional_logp(list(rvs_to_values), **mappings) + rest[len(rvs) :]
-    return LogTerms(natural, free, values, rest[: len(rvs)], terms, reward)
+    chances = [rv.owner.inputs[2] for rv in declaration.observed.values() if declaration.sole_outcome(BernoulliRV)]
+    chance = replace_rvs_by_values(chances, **mappings)[0] if chances else None
+    return LogTerms(natural, free, values, rest[: len(rvs)], terms, reward, chance)
 
 
 class Density:
@@ -56,12 +63,16 @@ class Density:
 
     def __init__(self, declaration: Declaration) -> None:
         self._names, rvs = list(declaration.parameters), list(declaration.parameters.values())
-        natural, free, values, constrained, terms, _ = log_terms(declaration)
+        natural, free, values, constrained, terms, _, chance = log_terms(declaration)
         self._shapes = [value.type.shape for value in values]
         self._splits = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self._shapes)]).tolist()
         self.layout = list(zip(self._shapes, declaration.transforms.values(), strict=True))
         """Each parameter's shape in a point, and its transform."""
         self.size = self._splits[-1]
+        self._parts = [
+            (slice(start, stop) if shape else start, shape if len(shape) > 1 else None)
+            for (start, stop), shape in zip(pairwise(self._splits), self._shapes, strict=True)
+        ]
         self._value_dtypes = [value.dtype for value in values]
         self._unconstrain, self._constrain = batched_program(natural, free), batched_program(values, constrained)
 
@@ -69,7 +80,7 @@ class Density:
         data = dict(declaration.data)
         if outcome := declaration.sole_outcome(BernoulliRV):
             data[outcome] = pt.vector(outcome, dtype="float64")
-            terms[len(rvs)] = _of_share(terms[len(rvs)], declaration.data[outcome], data[outcome])
+            terms[len(rvs)] = _of_share(terms[len(rvs)], declaration.data[outcome], data[outcome], chance)
             terms = substitute(
                 terms, {declaration.data[outcome]: data[outcome].astype(declaration.data[outcome].dtype)}
             )
@@ -92,7 +103,7 @@ class Density:
         gradients = [next(slopes) if value in continuous else pt.zeros(value.type.shape) for value in values]
 
         batched = {value: with_draw_axis(value) for value in values}
-        likelihood, total, *gradients = over_draws([likelihood, total, *gradients], batched)
+        likelihood, total, *gradients = over_draws([likelihood, total, *gradients], batched, "local_remove_all_assert")
         inputs = [*batched.values(), *data.values()]
         self._likelihood = Program(inputs, [likelihood])
         self._value = Program([*inputs, weights, prior_weight], [total])
@@ -164,14 +175,12 @@ class Density:
         return lattice
 
     def _values(self, points: Array) -> list[Array]:
-        return [
-            part.astype(dtype, copy=False) for part, dtype in zip(self._split(points), self._value_dtypes, strict=True)
-        ]
+        return list(map(np.asarray, self._split(points), self._value_dtypes))
 
     def _split(self, points: Array) -> list[Array]:
         return [
-            points[:, start:stop].reshape((len(points), *shape), order="F")
-            for start, stop, shape in zip(self._splits, self._splits[1:], self._shapes, strict=False)
+            points[:, at] if shape is None else points[:, at].reshape(-1, *shape, order="F")
+            for at, shape in self._parts
         ]
 
     def _join(self, parts: Sequence[Array]) -> Array:
@@ -181,11 +190,23 @@ class Density:
         return points
 
 
-def _of_share(term: Variable, outcome: Variable, share: Variable) -> Variable:
+def _of_share(term: Variable, outcome: Variable, share: Variable, chance: Variable) -> Variable:
     """A Bernoulli log-likelihood that also takes a share of successes, so that one row can stand for many."""
+    if (odds := _log_odds(chance)) is not None:
+        return pt.switch((share >= 0) & (share <= 1), share * odds - pt.softplus(odds), -np.inf)
     failure, success = (substitute([term], {outcome: pt.full_like(share, y, outcome.dtype)})[0] for y in (0, 1))
     mixed = pt.switch(share > 0, share * success, 0) + pt.switch(share < 1, (1 - share) * failure, 0)
     return pt.switch((share >= 0) & (share <= 1), mixed, -np.inf)
+
+
+def _log_odds(chance: Variable) -> Variable | None:
+    """If the chance is a logistic function, or entries of one. Its likelihood then takes one exponential, not two."""
+    node = chance.owner
+    if node and isinstance(node.op, AdvancedSubtensor) and (inner := _log_odds(node.inputs[0])) is not None:
+        return node.op(inner, *node.inputs[1:])
+    if node and isinstance(node.op, TypeCastingOp):
+        return _log_odds(node.inputs[0])
+    return node.inputs[0] if node and node.op == pt.sigmoid and node.inputs[0].dtype == "float64" else None
 
 
 def _bounds(rv: Variable) -> tuple[float, float]:

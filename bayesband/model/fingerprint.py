@@ -26,7 +26,7 @@ _FEWEST_ROWS = 96
 def fingerprint(model: BanditModel) -> tuple[dict[str, Any], str]:
     """A "print" and a "text" for each variable, and a digest of the graph, which any change at all alters."""
     declaration, columns = model.declaration, {column.field: column for column in model.schema.columns.values()}
-    _, _, values, _, terms, reward = log_terms(declaration)
+    _, _, values, _, terms, reward, _ = log_terms(declaration)
     terms = [*terms, reward]
     variables = declaration.parameters | declaration.observed
     names = [*variables, *declaration.potentials, REWARD]

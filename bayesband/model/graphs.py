@@ -1,14 +1,18 @@
 """Questions about PyTensor graphs, and the rewrites that make one fit to run over many draws."""
 
+import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import optdb
 from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, clone_replace, node_rewriter, vectorize_graph
 from pytensor.graph.rewriting.basic import dfs_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort, walk
 from pytensor.scalar import Second
 from pytensor.tensor.math import All
@@ -84,14 +88,25 @@ def _sigmoid_is_at_most_one(graph: FunctionGraph, node: Apply) -> list[Variable]
 
 def simplify(outputs: Sequence[Variable], *extra: str) -> list[Variable]:
     """PyTensor's algebraic and numerical-stability rewrites, and any `extra` ones by name."""
-    include = ("ShapeOpt", "canonicalize", "stabilize", *extra)
+    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False)
+    with _REWRITING:
+        _rewriter(extra).rewrite(graph)
+    return graph.outputs
+
+
+@cache
+def _rewriter(extra: tuple[str, ...]) -> Any:
+    """Selecting the rewrites takes longer than applying them to a small graph."""
     # The first spend seconds looking for a BLAS to link to; the second makes an operation that needs compiling.
-    exclude = ("cxx_only", "local_pow_to_nested_squaring")
-    return list(rewrite_graph(list(outputs), include=include, exclude=exclude, clone=True))
+    exclude = ["cxx_only", "local_pow_to_nested_squaring"]
+    return optdb.query(RewriteDatabaseQuery(["ShapeOpt", "canonicalize", "stabilize", *extra], exclude=exclude))
 
 
-def over_draws(outputs: Sequence[Variable], batched: Mapping[Variable, Variable]) -> list[Variable]:
-    """`outputs` with a leading draw axis, given inputs that have one."""
+_REWRITING = threading.RLock()
+
+
+def over_draws(outputs: Sequence[Variable], batched: Mapping[Variable, Variable], *extra: str) -> list[Variable]:
+    """`outputs` with a leading draw axis, given inputs that have one. `extra` is as for `simplify`."""
     graph = FunctionGraph(outputs=inline(simplify(outputs)), clone=False)
     dfs_rewriter(_plain_shape, _sigmoid_is_at_most_one).rewrite(graph)
     vectorized = vectorize_graph(graph.outputs, dict(batched))
@@ -100,7 +115,7 @@ def over_draws(outputs: Sequence[Variable], batched: Mapping[Variable, Variable]
         new if new.ndim > old.ndim else pt.broadcast_to(new, (draws, *new.shape))
         for old, new in zip(outputs, vectorized, strict=True)
     ]
-    return inline(simplify(vectorized, "specialize"))
+    return inline(simplify(vectorized, "specialize", *extra))
 
 
 def with_draw_axis(variable: Variable) -> Variable:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.scalar as ps
-from numba import njit
 from pymc.distributions.dist_math import SplineWrapper
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Apply, Constant, Op
@@ -25,6 +24,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape_i
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
     AdvancedSubtensor,
@@ -35,6 +35,8 @@ from pytensor.tensor.subtensor import (
 
 from bayesband.arrays import Array
 from bayesband.errors import CannotDrawError, OutOfRangeError
+from bayesband.kernels import lean
+from bayesband.randomness import uniform
 
 type Step = Callable[..., Any]
 
@@ -117,10 +119,17 @@ def _(op: Op, node: Apply) -> Step:
     return partial(function.reduce, axis=op.axis)
 
 
+@lower.register(Shape_i)
+def _(op: Op, node: Apply) -> Step:
+    return lambda x: np.asarray(x.shape[op.i])
+
+
 @lower.register(Alloc)
 def _(op: Op, node: Apply) -> Step:
     def alloc(value: Array, *lengths: Array) -> Array:
         shape = tuple(map(int, lengths))
+        if value.size == 1 and 0 not in shape:  # the same view, far sooner
+            return np.ndarray(shape, value.dtype, value.tobytes(), strides=(0,) * len(shape))
         return value if value.shape == shape else np.broadcast_to(value, shape)
 
     return alloc
@@ -139,11 +148,18 @@ def _(op: Op, node: Apply) -> Step:
 @lower.register(AdvancedIncSubtensor)
 def _(op: Op, node: Apply) -> Step:
     repeats = isinstance(op, AdvancedIncSubtensor) and not op.ignore_duplicates
+    x, y, *at = node.inputs
+    is_by_column = (
+        repeats and not op.set_instead_of_inc and tuple(op.idx_list) == (slice(None), 0) and x.dtype == y.dtype
+    )
+    is_by_column = is_by_column and x.ndim == 2 and at[0].ndim == 1 and at[0].dtype != "bool"
 
     def update(x: Array, y: Array, *indices: Array) -> Array:
         index = unflatten_index_variables(indices, op.idx_list)
         out = np.array(x, order="F")
-        if op.set_instead_of_inc:
+        if is_by_column and y.shape == (len(out), len(indices[0])):
+            _scatter_add(out.T, indices[0], np.asfortranarray(y).T)
+        elif op.set_instead_of_inc:
             out[index] = y
         elif not repeats:
             out[index] += y
@@ -243,9 +259,20 @@ def _softplus(x: Array) -> Array:
 
 
 def _bernoulli(rng: np.random.Generator, p: Array, size: tuple[int, ...] | None) -> Array:
-    if not (p.min(initial=0) >= 0 and p.max(initial=1) <= 1):
+    chances = np.broadcast_to(p, p.shape if size is None else size).T
+    out = np.empty(chances.shape, np.int64)
+    if not _flip(rng.bit_generator.random_raw(1)[0], np.ravel(chances), out.reshape(-1)):
         raise ValueError("a probability is outside the range 0 to 1")
-    return p > rng.random((p.shape if size is None else size)[::-1]).T
+    return out.T
+
+
+@lean
+def _flip(state: np.uint64, chances: Array, out: Array) -> bool:
+    """Says whether all are probabilities."""
+    valid = 0
+    for i in range(len(out)):
+        out[i], valid = uniform(state, i) < chances[i], valid + ((chances[i] >= 0) & (chances[i] <= 1))
+    return valid == len(out)
 
 
 def _categorical(rng: np.random.Generator, p: Array, size: tuple[int, ...] | None) -> Array:
@@ -255,7 +282,7 @@ def _categorical(rng: np.random.Generator, p: Array, size: tuple[int, ...] | Non
     return (p[..., :-1].cumsum(-1) <= np.asarray(uniform)[..., None]).sum(-1)
 
 
-@njit(cache=True)
+@lean
 def _scatter_add(out: Array, cells: Array, values: Array) -> None:
     for i, cell in enumerate(cells):
         for draw in range(out.shape[1]):

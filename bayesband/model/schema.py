@@ -27,6 +27,7 @@ class Schema:
         self.outcomes = tuple(column for column in columns if column.field in outcomes)
         self.contexts = [c for c in columns if c.field not in (ARM, TIME) and c.field not in outcomes]
         self.settings = [*self.contexts, self.time] if self.time else self.contexts
+        self._setting_names = {column.name for column in self.settings}
         self.required = [c for c in self.contexts if c.field in decisive and not c.exposure]
         """The contexts without which no arm can be chosen. The others may wait for the outcome."""
 
@@ -57,6 +58,10 @@ class Schema:
 
     def fill_query(self, row: Rows, context: Any, time: Any, now: int) -> tuple[Column, ...]:
         """Set a row's context and time. Returns the columns that must still come with its outcome."""
+        if type(context) is dict and time is None and context.keys() == self._setting_names:
+            for column in self.settings:
+                row[column.field] = column.parse_one(context[column.name])
+            return self.outcomes
         given = _merge(context, None if time is None else {"time": time})
         values = self._parse_values(given, self.settings, self.required)
         for name, value in values.items():

@@ -8,6 +8,7 @@ import numpy as np
 from bayesband.agent import NOTES, Agent, Strategy
 from bayesband.arrays import Array, Rows
 from bayesband.inference import Inference
+from bayesband.kernels import lean
 from bayesband.model import ARM
 from bayesband.model.schema import for_each_arm
 from bayesband.randomness import branch, generator
@@ -87,7 +88,15 @@ def _reveal(block: Block, rows: Rows, notes: Array, start: int, plays: int, ever
     if every_arm:
         plays = block.rewards.shape[2]
         rows, notes = for_each_arm(rows, np.arange(plays)).reshape(len(rows), -1), np.repeat(notes, plays, axis=1)
-    runs, steps = np.arange(len(rows))[:, None], start + np.arange(rows.shape[1]) // plays
     for name, outcomes in block.outcomes.items():
-        rows[name] = outcomes[runs, steps, rows[ARM]]
+        _look_up(outcomes, rows[ARM], start, plays, rows[name])
     return rows, notes
+
+
+@lean
+def _look_up(outcomes: Array, arms: Array, start: int, plays: int, out: Array) -> None:
+    for slot in range(arms.shape[1]):
+        step = start + slot // plays
+        for run in range(len(arms)):
+            for entry in np.ndindex(out.shape[2:]):
+                out[(run, slot, *entry)] = outcomes[(run, step, arms[run, slot], *entry)]

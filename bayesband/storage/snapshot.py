@@ -21,7 +21,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from bayesband.errors import SnapshotError
-from bayesband.randomness import Stream, generator
+from bayesband.randomness import generator
 from bayesband.storage.settings import plain_seed
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -83,8 +83,6 @@ class _Freezer:
             return ["seed", *plain_seed(value)]
         if kind is np.random.Generator and type(value.bit_generator) is np.random.SFC64:
             return ["generator", self.node(value.bit_generator.state)]
-        if kind is Stream:
-            return ["stream", self.node(value.rng)]
         if self._is_fixed(value) or _is_code(value):
             return ["fixed", kind.__name__]
         if isinstance(value, tuple):
@@ -156,9 +154,6 @@ class _Thawer:
         rng = generator(np.random.SeedSequence(0))
         rng.bit_generator.state = self.value(state)
         return rng
-
-    def _as_stream(self, number: int, fresh: Any, rng: Any) -> Any:
-        return Stream(self.value(rng))
 
     def _as_fixed(self, number: int, fresh: Any, kind: str) -> Any:
         if type(fresh).__name__ != kind:

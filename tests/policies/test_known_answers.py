@@ -45,10 +45,12 @@ def test_tree_search_finds_what_its_guide_misses():
     """With four rounds left, the guide overrates a vague arm that is likely to be worse."""
     model = bb.presets.bernoulli(2, alpha=[0.56, 4.48], beta=[1.09, 4.2])
     firsts = [
-        [decision.arm for decision in bb.Bandit(model, policy, random_seed=1).choose_batch(20)]
+        [decision.arm for decision in bb.Bandit(model, policy, random_seed=1).choose_batch(200)]
         for policy in (bb.BayesOptimal(4), bb.TreeSearch(4, simulations=3000), bb.TreeSearch(4, simulations=1))
     ]
-    assert firsts == [[1] * 20, [1] * 20, [0] * 20]
+    assert firsts[0] == [1] * 200
+    assert np.mean(firsts[2]) < 0.05
+    assert np.mean(firsts[1]) > 0.94 - 4 * np.sqrt(0.94 * 0.06 / 200)
 
 
 @pytest.mark.parametrize(

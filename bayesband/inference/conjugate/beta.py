@@ -11,8 +11,8 @@ from scipy import special
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.conjugate import family
 from bayesband.inference.conjugate.family import Family, Signal, State
-from bayesband.inference.conjugate.variates import betas
 from bayesband.inference.tables import Table, once_for_each
+from bayesband.inference.variates import betas
 from bayesband.kernels import lean
 from bayesband.model import ARM, BanditModel
 from bayesband.model.algebra import RowFunction
@@ -52,7 +52,7 @@ class BetaFamily(Family):
         return _update(*state, rows[ARM], rows[self._outcome], self._trials(rows), weights)
 
     def draw_signal(self, state: State, draws: int, stream: Stream) -> Array:
-        return betas(stream.boxed, *state, draws)
+        return betas(stream.dice, state[0], state[1], draws)
 
     def sample(self, state: State, draws: int, stream: Stream) -> Parameters:
         return {self.variables[0].name: self.draw_signal(state, draws, stream)}

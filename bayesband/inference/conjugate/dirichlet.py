@@ -9,7 +9,7 @@ from scipy.special import softmax
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.conjugate import family
 from bayesband.inference.conjugate.family import Family, State
-from bayesband.inference.conjugate.variates import log_gammas
+from bayesband.inference.variates import log_gammas
 from bayesband.model import ARM, BanditModel
 from bayesband.model.algebra import is_indexed_by_arm
 from bayesband.randomness import Stream
@@ -40,7 +40,7 @@ class DirichletFamily(Family):
 
     def sample(self, state: State, draws: int, stream: Stream) -> Parameters:
         [counts] = state
-        logs = log_gammas(stream.boxed, counts.reshape(len(counts), -1), draws)
+        logs = log_gammas(stream.dice, counts.reshape(len(counts), -1), draws)
         return {self.variables[0].name: softmax(logs.reshape(len(counts), draws, *counts.shape[1:]), axis=-1)}
 
 

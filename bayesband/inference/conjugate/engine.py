@@ -47,7 +47,8 @@ class ConjugateEngine(Engine):
     ) -> None:
         self.model, self.runs, self._family, self._linear = model, runs, family, linear
         self._state = tuple(part[None].copy() for part in family.prior)
-        self.update(model.history[None])
+        if len(model.history):
+            self.update(model.history[None])
         self._state = tuple(np.repeat(part, runs, axis=0) for part in self._state)
 
     def update(self, rows: Rows, weights: Array | None = None) -> None:

@@ -12,8 +12,8 @@ from scipy import special
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.conjugate import family
 from bayesband.inference.conjugate.family import Family, Signal, State
-from bayesband.inference.conjugate.variates import log_gammas
 from bayesband.inference.tables import Table, once_for_each
+from bayesband.inference.variates import log_gammas
 from bayesband.model import ARM, BanditModel
 from bayesband.model.algebra import RowFunction, form_of, known_value
 from bayesband.model.declaration import kind
@@ -75,7 +75,7 @@ def _uncensored(likelihood: Variable) -> tuple[Variable, Variable]:
 def gamma_power(state: State, power: float, draws: int, stream: Stream) -> Array:
     """Draws of Gamma(shape, rate) ** power, kept finite."""
     shape, rate = state
-    logs = log_gammas(stream.boxed, shape, draws) - np.log(rate)[:, None]
+    logs = log_gammas(stream.dice, shape, draws) - np.log(rate)[:, None]
     return np.exp(np.minimum(power * logs, 600))
 
 

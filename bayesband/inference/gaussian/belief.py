@@ -12,7 +12,7 @@ from numba import njit
 from bayesband.arrays import Array
 
 _FAST = {"reassoc", "contract"}
-_MANY = 16
+_MANY, _MOST_INFORMATION = 16, 1e6
 
 
 class Belief(NamedTuple):
@@ -29,7 +29,7 @@ class Belief(NamedTuple):
 
     def project(self, features: Array) -> tuple[Array, Array]:
         """The mean and variance of each predictor. `features` has shape (member or 1, row, size + 1)."""
-        return _project(*self, features)
+        return project(*self, features)
 
     def absorb(self, features: Array, sites: Array) -> Array:
         """Multiply, in place, by exp(shift * eta - precision * eta ** 2 / 2) for each row in turn.
@@ -37,7 +37,23 @@ class Belief(NamedTuple):
         `sites[member, row]` starts with the precision and shift. Returns each member's log predictive density of
         the observations shift / precision, up to a constant.
         """
-        return _absorb(*self, features, sites)
+        return absorb(*self, features, sites)
+
+    def absorb_many(self, features: Array, sites: Array) -> None:
+        """The same, without the density. Many rows go in by one factorisation, unless that would lose digits."""
+        if sites.shape[1] < max(self.root.shape[2], _MANY):
+            absorb(*self, features, sites)
+            return
+        slopes = features[..., :-1] @ self.root
+        information = slopes.mT @ (sites[..., :1] * slopes) + np.eye(slopes.shape[2])
+        if not information.max() < _MOST_INFORMATION:
+            absorb(*self, features, sites)
+            return
+        centers = np.matvec(features[..., :-1], self.mean) + features[..., -1]
+        shrinking = np.linalg.inv(np.linalg.cholesky(information))
+        pull = np.matvec(shrinking, np.vecmat(sites[..., 1] - sites[..., 0] * centers, slopes))
+        self.root[:] = self.root @ shrinking.mT
+        self.mean[:] += np.matvec(self.root, pull)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Shape (member, count, size)."""
@@ -54,7 +70,7 @@ class Belief(NamedTuple):
             root = np.linalg.qr((slopes @ self.root[:, None]).mT, mode="r")
             deviations = rng.standard_normal((*root.shape[:2], count, root.shape[2])) @ root
             return np.moveaxis(deviations, 2, 0) + np.matvec(slopes, self.mean[:, None]) + features[..., -1]
-        return _predict(
+        return predict(
             *self, features, rng.standard_normal((count, len(self.mean), features.shape[1], self.root.shape[2]))
         )
 
@@ -112,7 +128,7 @@ def _lean(mean: Array, root: Array, features: Array, spread: Array) -> tuple[flo
 
 
 @njit(cache=True, fastmath=_FAST)
-def _project(mean: Array, root: Array, features: Array) -> tuple[Array, Array]:
+def project(mean: Array, root: Array, features: Array) -> tuple[Array, Array]:
     centers, variances = np.empty((len(mean), features.shape[1])), np.empty((len(mean), features.shape[1]))
     spread = np.empty(root.shape[2])
     for member, row in np.ndindex(centers.shape):
@@ -122,7 +138,7 @@ def _project(mean: Array, root: Array, features: Array) -> tuple[Array, Array]:
 
 
 @njit(cache=True, fastmath=_FAST)
-def _predict(mean: Array, root: Array, features: Array, noise: Array) -> Array:
+def predict(mean: Array, root: Array, features: Array, noise: Array) -> Array:
     count, members, decisions, _ = noise.shape
     out, state = np.empty((count, members, decisions, features.shape[2])), np.ones(features.shape[3])
     for draw, member, decision in np.ndindex(count, members, decisions):
@@ -141,7 +157,7 @@ def _predict(mean: Array, root: Array, features: Array, noise: Array) -> Array:
 
 
 @njit(cache=True, fastmath=_FAST, error_model="numpy")
-def _absorb(mean: Array, root: Array, features: Array, sites: Array) -> Array:
+def absorb(mean: Array, root: Array, features: Array, sites: Array) -> Array:
     """Potter's square-root form of the Kalman update."""
     evidence, spread = np.zeros(len(mean)), np.empty(root.shape[2])
     for member, row in np.ndindex(len(sites), sites.shape[1]):

@@ -13,12 +13,14 @@ from bayesband.arrays import Array, Rows
 from bayesband.errors import ImpossibleRowError
 from bayesband.inference.gaussian.belief import Belief, Step
 from bayesband.inference.gaussian.sites import CONVEXITY, ENTRIES, PRECISION, SHIFT, fit_sites, normal_sites
+from bayesband.inference.gaussian.steps import add_logistic
 from bayesband.inference.gaussian.structure import Structure
-from bayesband.model import TIME
+from bayesband.model import ARM, TIME
 
 _GROWTH = 1.5
 """All sites are refitted whenever the rows have grown by this factor, which adds a constant to a row's cost."""
 _CELLS_AT_ONCE = 2**19
+_NO_EVIDENCE = np.zeros(0)
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Chain:
         self._steps = {1: Step(dynamics.matrix, dynamics.drift, dynamics.noise)}
         self._knots = [Knot(0, [], self._prior.copy())]
         self._rows = structure.model.schema.blank((runs, 0))
-        self._sites = np.zeros((self.members, 0, ENTRIES))
+        self._sites, self._raw = np.zeros((self.members, 0, ENTRIES)), np.dtype((np.void, self._rows.itemsize))
         self._block = max(1, _CELLS_AT_ONCE // (self.members * max(structure.size, 48)))
         self._latest: tuple[int, Belief] | None = None
         self.count = self.swept = 0
@@ -102,7 +104,8 @@ class Chain:
         """
         count = rows.shape[1]
         if count == 1:
-            return self._add_at(rows[TIME].item(0) if self.structure.processes else 0, rows)
+            time = rows[TIME].item(0) if self.structure.processes else 0
+            return _NO_EVIDENCE if self._add_logistic(time, rows) else self._add_at(time, rows)
         for start in range(0, count, self._block):
             some = rows[:, start : start + self._block]
             try:
@@ -173,6 +176,23 @@ class Chain:
             some = np.array(positions[start : start + self._block])
             yield some, self.structure.features(self._rows.take(some, 1), self.hyperparameters)
 
+    def _add_logistic(self, time: int, rows: Rows) -> bool:
+        """The commonest update in one call, if there is room for the row and nothing else is due."""
+        structure, knot, place = self.structure, self._knots[-1], self.count
+        is_plain = structure.is_logistic and not self.hyperparameters and time == knot.time
+        if not is_plain or place >= self._rows.shape[1] or place + 1 >= _GROWTH * self.swept:
+            return False
+        tabled = structure.features.tabled(rows)
+        if not (
+            tabled and add_logistic(*tabled, rows[ARM], structure.outcomes(rows), *knot.belief, self._sites, place)
+        ):
+            return False
+        # As bytes: NumPy copies a structured row field by field.
+        self._rows.view(self._raw)[:, place] = rows.view(self._raw)[:, 0]
+        knot.rows.append(place)
+        self.count, self._latest = place + 1, None
+        return True
+
     def _add_at(self, time: int, rows: Rows) -> Array:
         belief = self.at(time)
         features, sites, evidence = self._fit(belief, rows)
@@ -191,7 +211,7 @@ class Chain:
             self._knots.insert(index, Knot(time, [], self._start_of(time, index)))
         knot, self._latest = self._knots[index], None
         knot.rows += range(start, self.count)
-        knot.belief.absorb(features, sites)
+        knot.belief.absorb_many(features, sites)
         if index + 1 < len(self._knots):
             self._refilter(index + 1)
         if not self.structure.exact and self.count >= _GROWTH * self.swept:
@@ -225,7 +245,7 @@ class Chain:
             knot = self._knots[index]
             knot.belief = self._start_of(knot.time, index)
             for some, features in self.blocks(knot.rows):
-                knot.belief.absorb(features, self._sites.take(some, 1))
+                knot.belief.absorb_many(features, self._sites.take(some, 1))
         self._latest = None
 
     def _start_of(self, time: int, index: int) -> Belief:

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.base import Engine
-from bayesband.inference.gaussian import rewards
+from bayesband.inference.gaussian import rewards, steps
 from bayesband.inference.gaussian.chain import Chain
 from bayesband.inference.gaussian.structure import Structure
 from bayesband.inference.quantiles import SortedDraws
@@ -39,7 +39,14 @@ class GaussianEngine(Engine):
         return twin
 
     def draw(self, queries: Rows, stream: Stream) -> Array:
-        return rewards.draw_rewards(self.chain, queries, 1, stream.rng)[0]
+        chain, structure = self.chain, self.chain.structure
+        is_single = queries.shape[1] == 1 and not chain.hyperparameters
+        if not (tabled := is_single and structure.reward_features.tabled(queries)):
+            return rewards.draw_rewards(chain, queries, 1, stream.rng)[0]
+        drawn, link = np.empty((self.runs, 1, len(structure.arms))), structure.reward.link
+        belief = chain.at(queries[TIME].item(0) if structure.processes else 0)
+        steps.draw(*tabled, *belief, stream.dice, link == "logistic", drawn)
+        return drawn if link else structure.reward(drawn[None], queries, (), structure.arms)[0]
 
     def draws(self, queries: Rows, count: int, stream: Stream) -> Array:
         return np.ascontiguousarray(np.moveaxis(rewards.draw_rewards(self.chain, queries, count, stream.rng), 0, 2))

@@ -9,7 +9,10 @@ from numba import njit
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.raise_op import Assert
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayesband.arrays import Array, Rows
@@ -111,9 +114,13 @@ class Features:
         """
         if self._table is not None:
             played = rows[ARM][..., None] if arms is None else arms[None, None]
-            features = _from_table(self._table, _cells_of(rows), self._cells, played)
+            features = from_table(self._table, _cells_of(rows), self._cells, played)
             return features[:, :, 0] if arms is None else features
         return self._evaluate(rows if arms is None else for_each_arm(rows, arms), hyperparameters)
+
+    def tabled(self, rows: Rows) -> tuple[Array, Array, Array] | None:
+        """The first arguments of `from_table`, if there is a table."""
+        return None if self._table is None else (self._table, _cells_of(rows), self._cells)
 
     def _evaluate(self, rows: Rows, hyperparameters: Sequence[Array]) -> Array:
         members, points = len(hyperparameters[0]) if hyperparameters else 1, self._size + 1
@@ -143,6 +150,8 @@ class RowMap:
             if name not in self._used
         }
         outputs = simplify(substitute([output], stand_ins), "local_check_parameter_to_ninf_switch")
+        self.link = _link(outputs[0], eta)
+        """"identity" or "logistic", if it is just that function of the predictor."""
         self._program = batched_program(
             [eta, *inputs.hyperparameters], outputs, [declaration.data[n] for n in self._used]
         )
@@ -158,13 +167,20 @@ class RowMap:
         return self._program(eta.reshape(len(repeated[0]), -1), *repeated, *columns)[0].reshape(eta.shape)
 
 
+def _link(output: Variable, eta: Variable) -> str | None:
+    while output.owner and isinstance(output.owner.op, Alloc | SpecifyShape | Assert):
+        output = output.owner.inputs[0]
+    is_logistic = output.owner and output.owner.op == pt.sigmoid and output.owner.inputs[0] is eta
+    return "identity" if output is eta else "logistic" if is_logistic else None
+
+
 def _cells_of(rows: Rows) -> Array:
     """Each row's fields as one vector. Only the float fields mean anything in it."""
     return np.ndarray((*rows.shape, rows.itemsize // 8), float, np.ascontiguousarray(rows))
 
 
 @njit(cache=True, fastmath={"contract"})
-def _from_table(table: Array, cells: Array, contexts: Array, arms: Array) -> Array:
+def from_table(table: Array, cells: Array, contexts: Array, arms: Array) -> Array:
     out = np.empty((cells.shape[0], cells.shape[1], arms.shape[2], table.shape[2]))
     for run, row, k in np.ndindex(out.shape[0], out.shape[1], out.shape[2]):
         slopes, target = table[arms[run % arms.shape[0], row % arms.shape[1], k]], out[run, row, k]

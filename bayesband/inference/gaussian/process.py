@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pytensor.graph import Variable
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
-from scipy.linalg import block_diag
 
 from bayesband.arrays import Array
 from bayesband.model.declaration import kind
@@ -37,7 +37,9 @@ class Dynamics(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Dynamics"]) -> "Dynamics":
         fields = zip(*parts, strict=True)
-        return cls(*(np.concatenate(field) if field[0].ndim == 1 else block_diag(*field) for field in fields))
+        return cls(
+            *(np.concatenate(field) if field[0].ndim == 1 else scipy.linalg.block_diag(*field) for field in fields)
+        )
 
 
 class Process:
@@ -92,5 +94,5 @@ def _moments(mean: Array, scale: Array, shape: tuple[int, ...], joint: bool) -> 
     """The flattened mean and a root of the covariance. `scale` is a covariance if `joint`, else an sd."""
     if joint:
         blocks = np.broadcast_to(np.linalg.cholesky(scale), (*shape, shape[-1])).reshape(-1, shape[-1], shape[-1])
-        return np.broadcast_to(mean, shape).ravel(), block_diag(*blocks)
+        return np.broadcast_to(mean, shape).ravel(), scipy.linalg.block_diag(*blocks)
     return np.broadcast_to(mean, shape).ravel(), np.diag(np.broadcast_to(scale, shape).ravel())

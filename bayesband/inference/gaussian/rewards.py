@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+import scipy
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from bayesband.arrays import Array, Parameters, Rows
 from bayesband.inference.gaussian import correction
@@ -52,7 +52,7 @@ def draw_averages(chain: Chain, queries: Rows, weights: Array, draws: int, rng: 
 
 @lru_cache(8)
 def _sobol(size: int, count: int) -> Array:
-    return qmc.Sobol(size, rng=0).random_base2((count - 1).bit_length())[:count]
+    return scipy.stats.qmc.Sobol(size, rng=0).random_base2((count - 1).bit_length())[:count]
 
 
 def rewards_at(chain: Chain, queries: Rows, scores: Array) -> Array:

@@ -13,8 +13,8 @@ PRECISION, SHIFT, THIRD, CONVEXITY = range(4)
 its largest second derivative where the posterior lies, in posterior variances, or zero if it is log-concave."""
 ENTRIES = 4
 
-_NODES = np.linspace(-7, 7, 40)
-_NODE_COLUMN = _NODES[:, None, None]
+NODES = np.linspace(-7, 7, 40)
+_NODE_COLUMN = NODES[:, None, None]
 _MOST_TRIES = 100
 
 
@@ -32,7 +32,7 @@ def fit_sites(
     settled = np.empty(center.shape, np.bool_)
     for attempt in range(_MOST_TRIES):
         values = np.ascontiguousarray(log_likelihood(center + scale * _NODE_COLUMN))
-        if _match(values, _NODES, *cavity, center, scale, sites, evidence, settled):
+        if match(values, NODES, *cavity, center, scale, sites, evidence, settled):
             break
         if attempt >= 8 and not (possible := (np.any if shared else np.all)(evidence > -np.inf, axis=0)).all():
             raise ImpossibleRowError(int(possible.argmin()))
@@ -44,7 +44,7 @@ def fit_sites(
 
 
 @njit(cache=True, error_model="numpy")
-def _match(
+def match(
     values: Array,
     nodes: Array,
     means: Array,
@@ -60,11 +60,12 @@ def _match(
     for member, row in np.ndindex(means.shape):
         center, scale = centers[member, row], scales[member, row]
         offset, variance, top = center - means[member, row], variances[member, row], -np.inf
+        curve = 0.5 / variance
         for i, node in enumerate(nodes):
             value = values[i, member, row]
             weights[i] = value if value < np.inf else -np.inf
             if scale > 0:
-                weights[i] -= (offset + scale * node) ** 2 / (2 * variance)
+                weights[i] -= (offset + scale * node) ** 2 * curve
             top = max(top, weights[i])
         evidence[member, row], settled[member, row] = top, True
         if top == -np.inf:
@@ -79,8 +80,9 @@ def _match(
             first += weights[i] * node
         first /= total
         for i, node in enumerate(nodes):
-            second += weights[i] * (node - first) ** 2 / total
-            third += weights[i] * (node - first) ** 3 / total
+            second += weights[i] * (node - first) ** 2
+            third += weights[i] * (node - first) ** 3
+        second, third = second / total, third / total
         at_edge = max(weights[0], weights[-1]) > 1e-6
         if at_edge or second < 0.2:
             centers[member, row] += scale * first
@@ -96,10 +98,11 @@ def _match(
             first_seen += 1
         while first_seen < last_seen and weights[last_seen] < 1e-4:
             last_seen -= 1
+        most = sites[member, row, CONVEXITY]
         for i in range(first_seen, last_seen + 1):
             bend = values[i - 1, member, row] - 2 * values[i, member, row] + values[i + 1, member, row]
-            if bend * second / spacing**2 > sites[member, row, CONVEXITY]:
-                sites[member, row, CONVEXITY] = bend * second / spacing**2
+            most = max(most, bend * (second / spacing**2))
+        sites[member, row, CONVEXITY] = most
         evidence[member, row] = top + np.log(total * spacing * scale / np.sqrt(2 * np.pi * variance))
     return bool(settled.all())
 

@@ -75,6 +75,10 @@ class Structure:
 
         self.features, self.reward_features = Features(self._eta, inputs), Features(reward_eta, inputs)
         self.reward = RowMap(reward, reward_eta, inputs)
+        is_binary = declaration.sole_outcome(BernoulliRV)
+        self.is_logistic = (
+            bool(is_binary) and RowMap(self._likelihood.owner.inputs[2], self._eta, inputs).link == "logistic"
+        )
         if self.exact:
             self.noise = RowMap(pt.broadcast_to(others[0], self._eta.shape), self._eta, inputs)
             """The standard deviation of an exactly Normal outcome."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy
 from numba import njit
-from scipy import stats
 
 from bayesband.arrays import Array
 from bayesband.inference.particles.moves import resample
@@ -49,7 +49,9 @@ class Proposal:
         spread = StudentT.fit(old, self.log_masses)
         # Each axis has a value at the middle of each of its equally likely slices, as in the midpoint rule.
         count = 16 * 2 ** min(old.shape[1], 3)
-        z = stats.t.ppf((np.floor(count * stats.qmc.Sobol(old.shape[1], rng=rng).random(count)) + 0.5) / count, 4)
+        z = scipy.stats.t.ppf(
+            (np.floor(count * scipy.stats.qmc.Sobol(old.shape[1], rng=rng).random(count)) + 0.5) / count, 4
+        )
         new = spread.center + z @ spread.root.T
         distances = (((new[:, None] - old) / spread.root.diagonal()) ** 2).sum(2)
         nearest = np.where(self.log_masses > self.log_masses.max() - 20, distances, np.inf).argmin(1)
@@ -59,7 +61,7 @@ class Proposal:
             self,
             means=means,
             roots=roots,
-            offsets=np.linalg.slogdet(roots[:, ~self.held])[1] - stats.t.logpdf(z, 4).sum(1),
+            offsets=np.linalg.slogdet(roots[:, ~self.held])[1] - scipy.stats.t.logpdf(z, 4).sum(1),
         )
 
     def fitted(self, density: Density, tally: Tally) -> Self | None:

@@ -74,7 +74,9 @@ class Positions:
 class Cloud:
     def __init__(self, model: BanditModel, population: Population, seed: np.random.SeedSequence) -> None:
         self._model, self._seed, self._recurring = model, seed, _binary_rows(model)
-        self._settled, self.weights, self._recent = population, population.weights, bytearray()
+        self._settled, self.weights, self._recent = population, population.weights.copy(), bytearray()
+        self._spare = self.weights.copy()
+        """The next weights are written here, so no one else may keep either array."""
         self._settlements = self._astonished = 0
         self._expected = -20.0
         """The highest log-likelihood that any row has had."""
@@ -87,17 +89,18 @@ class Cloud:
     def fork(self, seed: np.random.SeedSequence | None = None) -> Self:
         twin = copy(self)
         twin._recent, twin._seed = self._recent.copy(), seed or self._seed
+        twin.weights, twin._spare = self.weights.copy(), self.weights.copy()
         return twin
 
     def learn_one(self, key: bytes) -> None:
         """Add the row with these bytes."""
         likelihood, top = self.positions.likelihood(key)
-        weights, effective = _reweight(self.weights, likelihood)
+        effective = _reweight(self.weights, likelihood, weights := self._spare)
         if top < self._expected - _ASTONISHING or not effective >= FLOOR:
             self.learn(np.frombuffer(key, self._model.schema.dtype))
             return
         if effective >= REFRESH:
-            self.weights = weights
+            self.weights, self._spare = weights, self.weights
             self._recent += key
         else:
             self._settle(self._with(weights, key).refresh(self._rng()))
@@ -115,7 +118,7 @@ class Cloud:
 
     def _with(self, weights: Array, key: bytes) -> Population:
         rows = np.frombuffer(self._recent + key, self._model.schema.dtype)
-        return replace(self._settled, weights=weights, tally=self._settled.tally.add(rows))
+        return replace(self._settled, weights=weights.copy(), tally=self._settled.tally.add(rows))
 
     def _rng(self) -> np.random.Generator:
         """It depends only on the updates that succeeded, so a refused one leaves no trace."""
@@ -124,7 +127,7 @@ class Cloud:
     def _settle(self, population: Population) -> None:
         if population.points is not self._settled.points:
             self.positions = Positions(self._model, population.points, self._recurring)
-        self._settled, self.weights, self._recent = population, population.weights, bytearray()
+        self._settled, self.weights, self._recent = population, population.weights.copy(), bytearray()
         self._settlements += 1
 
 
@@ -153,14 +156,14 @@ def _normal_likelihood(mean: Array, sd: Array, outcome: float) -> tuple[Array, f
     return out, np.log(highest / np.sqrt(2 * np.pi))
 
 
-@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
-def _reweight(weights: Array, likelihood: Array) -> tuple[Array, float]:
-    """The new weights, and their effective share."""
-    out = weights * likelihood
+@njit(cache=True, fastmath={"reassoc"}, error_model="numpy", _nrt=False)
+def _reweight(weights: Array, likelihood: Array, out: Array) -> float:
+    """Fills in the new weights, and returns their effective share."""
     total = squares = 0.0
     for i in range(len(out)):
+        out[i] = weights[i] * likelihood[i]
         total += out[i]
     for i in range(len(out)):
         out[i] *= 1 / total
         squares += out[i] ** 2
-    return out, 1 / (squares * len(out))
+    return 1 / (squares * len(out))

@@ -14,11 +14,13 @@ from bayesband.inference.base import Engine
 from bayesband.inference.particles.cloud import Cloud, row_keys
 from bayesband.inference.particles.population import Population
 from bayesband.inference.quantiles import SortedDraws, by_level
+from bayesband.kernels import lean
 from bayesband.model import ARM, BanditModel
 from bayesband.model.graphs import value_ancestors
-from bayesband.randomness import Stream, branch, generator
+from bayesband.randomness import Stream, branch, generator, roll
 
 MOST_PARAMETERS = 5000
+_BLOCK = 32
 _REPORT_WORK = 2e7
 """Particles times numbers in the rows, past which a report repeats draws and does not make more."""
 
@@ -81,13 +83,15 @@ class ParticleEngine(Engine):
         return twin
 
     def draw(self, queries: Rows, stream: Stream) -> Array:
-        uniforms = stream.rng.random(queries.shape)
-        if not self.model.contextual:
-            rewards = np.empty((*queries.shape, len(self.model.arms)))
+        if not self.model.contextual and queries.shape[1] == 1:
+            rewards = np.empty((self.runs, 1, len(self.model.arms)))
             for run, cloud in enumerate(self._clouds):
-                _copy_picked(cloud.positions.rewards, cloud.weights, uniforms, rewards, run)
+                _copy_picked(cloud.positions.rewards, cloud.weights, stream.dice, rewards, run)
             return rewards
+        uniforms = stream.rng.random(queries.shape)
         picks = [(cloud.positions, pick(cloud.weights, u)) for cloud, u in zip(self._clouds, uniforms, strict=True)]
+        if not self.model.contextual:
+            return np.array([positions.rewards[chosen] for positions, chosen in picks])
         parameters = {
             name: np.concatenate([positions.parameters[name][chosen] for positions, chosen in picks])
             for name in self.model.declaration.parameters
@@ -141,14 +145,26 @@ class ParticleEngine(Engine):
         return self._clouds[0].population.diagnose()
 
 
-@njit(cache=True)
-def _copy_picked(table: Array, weights: Array, uniforms: Array, out: Array, run: int) -> None:
-    for decision, particle in enumerate(pick(weights, uniforms[run])):
-        for arm in range(table.shape[1]):
-            out[run, decision, arm] = table[particle, arm]
+@njit(cache=True, fastmath={"reassoc"}, _nrt=False)
+def _copy_picked(table: Array, weights: Array, dice: Array, out: Array, run: int) -> None:
+    """For one decision. Whole blocks of weights are passed at once."""
+    left, first = 1 - roll(dice), 0
+    while first + _BLOCK < len(weights):
+        block = 0.0
+        for i in range(_BLOCK):
+            block += weights[np.uint64(first + i)]
+        if block >= left:
+            break
+        left, first = left - block, first + _BLOCK
+    while first + 1 < len(weights) and weights[first] < left:
+        left, first = left - weights[first], first + 1
+    while not weights[first]:  # by rounding
+        first -= 1
+    for arm in range(table.shape[1]):
+        out[run, 0, arm] = table[first, arm]
 
 
-@njit(cache=True)
+@lean
 def _mark_played(unplayed: Array, arms: Array) -> None:
     for run, row in np.ndindex(arms.shape):
         unplayed[run, arms[run, row]] = False

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numba import njit
 
 from bayesband.arrays import Array
 
@@ -29,10 +30,9 @@ class Gaussian:
         # Stray points with huge gradients would otherwise decide the fit.
         force = np.abs(gradient) @ np.abs(points[:32] - points[-32:]).sum(0)
         typical = force.argpartition(count * 97 // 100)[: count * 97 // 100]
-        both = np.concatenate([points.T, gradient.T.clip(-1e100, 1e100)]).take(typical, axis=1)
-        centers = both.sum(1) / len(typical)
-        both -= centers[:, None]
-        variances = np.einsum("dp,dp->d", both, both) / len(typical)
+        both, (centers, variances) = np.empty((2 * size, len(typical))), np.empty((2, 2 * size))
+        _center(points.T, typical, both[:size], centers[:size], variances[:size])
+        _center(gradient.T, typical, both[size:], centers[size:], variances[size:])
         mean, pull = centers[:size], centers[size:]
         x_variance = np.maximum(variances[:size], (1e-14 * (1 + np.abs(mean))) ** 2)
         # Gradients vary this much at least under a smooth density. They may not where it ends at a wall.
@@ -41,14 +41,16 @@ class Gaussian:
         if not dense:
             return cls(mean, scale, 1 / scale)
 
-        both *= np.concatenate([1 / scale, scale])[:, None] / np.sqrt(len(typical))
-        covariances = both.reshape(2, size, -1) @ both.reshape(2, size, -1).mT
+        units = np.array([1 / scale, scale]) / np.sqrt(len(typical))
+        covariances = (
+            np.array([part @ part.T for part in (both[:size], both[size:])]) * units[:, None] * units[..., None]
+        )
         covariances.reshape(2, -1)[:, :: size + 1] = np.sqrt(x_variance * g_variance) * (1 + 1e-9)
         lower = np.linalg.cholesky(covariances[1])
         values, vectors = np.linalg.eigh(lower.T @ covariances[0] @ lower)
         inverse = (lower @ vectors / np.maximum(values, 1e-18) ** 0.25).T / scale
         root = np.linalg.inv(inverse)
-        return cls(mean + root @ (pull @ root).clip(-0.25, 0.25), root, inverse)
+        return cls(mean + root @ np.minimum(np.maximum(pull @ root, -0.25), 0.25), root, inverse)
 
     def __call__(self, points: Array, *, value: bool = True) -> tuple[Array, Array]:
         """Its log-density, up to a constant, and the gradient."""
@@ -61,8 +63,9 @@ class Gaussian:
     def color(self, z: Array) -> Array:
         return _transform(self.root, z) + self.mean
 
-    def residual_force(self, z: Array, gradient: Array) -> Array:
-        return _transform(self.root.T, gradient) + z
+    def force(self, gradient: Array) -> Array:
+        """On z. Under the Gaussian itself it is -z."""
+        return _transform(self.root.T, gradient)
 
 
 def fit_groups(points: Array, gradient: Array) -> list[tuple[slice, Gaussian]]:
@@ -80,9 +83,24 @@ def fit_groups(points: Array, gradient: Array) -> list[tuple[slice, Gaussian]]:
         fits = [
             Gaussian.fit(points[other], gradient[other], dense) for dense in (False, True)[: 1 + (count > 3 * size)]
         ]
-        forces = [fit.residual_force(fit.whiten(points[own]), gradient[own]) for fit in fits]
+        forces = [fit.force(gradient[own]) + fit.whiten(points[own]) for fit in fits]
         groups.append((own, fits[np.argmin([np.median((force**2).sum(1)) for force in forces])]))
     return groups
+
+
+@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
+def _center(values: Array, some: Array, out: Array, means: Array, variances: Array) -> None:
+    """Some of each row's values, less their mean."""
+    for d in range(len(values)):
+        own, total, squares = out[d], 0.0, 0.0
+        for i in range(len(own)):
+            own[i] = min(max(values[d, np.uint64(some[i])], -1e100), 1e100)
+            total += own[i]
+        mean = total / len(own)
+        for i in range(len(own)):
+            own[i] -= mean
+            squares += own[i] ** 2
+        means[d], variances[d] = mean, squares / len(own)
 
 
 def _transform(matrix: Array, points: Array) -> Array:

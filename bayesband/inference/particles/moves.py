@@ -15,10 +15,14 @@ from numba import njit
 
 from bayesband.arrays import Array
 from bayesband.inference.particles.gaussian import Gaussian, fit_groups
+from bayesband.inference.variates import fill_normal
+from bayesband.kernels import lean
+from bayesband.randomness import roll
 
 _ACCEPTANCE = 0.72
 _MOST_STEPS = 16
 _MOST_ROUNDS = 60
+_ANGLE, _COSINE, _SINE, _KINETIC = range(4)
 
 
 class Target(Protocol):
@@ -61,10 +65,8 @@ class _State(NamedTuple):
     def accept(self, proposal: Self, log_ratio: Array, rng: np.random.Generator) -> Array:
         """The Metropolis rule, in place. Returns which particles moved."""
         accepted = -log_ratio < rng.standard_exponential(len(log_ratio))
-        rejected = np.flatnonzero(~accepted)
         for old, new in zip(self, proposal, strict=True):
-            new[rejected] = old[rejected]
-            old[...] = new
+            _replace(np.atleast_2d(old.T), np.atleast_2d(new.T), accepted)
         return accepted
 
 
@@ -79,12 +81,14 @@ def rejuvenate(
     until: float = 0.6,
 ) -> tuple[Array, Tuning]:
     """Resample `count` particles, and move them `until` their correlation with where they began is this low."""
-    parents, children = np.unique(resample(weights, count, rng.random()), return_inverse=True)
+    chosen = resample(weights, count, rng.random())
+    is_first = np.append(True, chosen[1:] != chosen[:-1])
+    parents, children = chosen[is_first], is_first.cumsum() - 1
     state = _State.at(points.T.take(parents, axis=1).T, target).take(children)
     origin = np.vstack([state.points.T, state.density])
     moved, step, short = np.zeros(count, bool), tuning.step, 0.1
     history, accepted = [1.0], np.ones(count, bool)
-    smooth = np.delete(np.arange(points.shape[1]), list(tuning.lattice))
+    smooth = np.array([i for i in range(points.shape[1]) if i not in tuning.lattice], int)
 
     def target_for(some: slice) -> Target:
         return partial(_with_others_held, target, state.points[some], smooth) if tuning.lattice else target
@@ -138,21 +142,54 @@ def _glide(
     """One trajectory for each particle, of about a quarter turn."""
     count, size = state.points.shape
     steps = min(_MOST_STEPS, round(np.pi / 2 / step))
-    # The share `short` take much shorter steps, so that none is stuck where the density curves sharply.
-    angle = (
-        min(step, 1.7 / steps) * rng.uniform(0.8, 1.2, (count, 1)) * np.minimum(1, rng.random((count, 1)) / short) ** 2
+    z, momentum, turns = (
+        np.ascontiguousarray(gaussian.whiten(state.points).T),
+        np.empty((size, count)),
+        np.empty((4, count)),
     )
-    cos, sin = np.cos(angle), np.sin(angle)
+    _launch(rng.bit_generator.random_raw(1), min(step, 1.7 / steps), short, momentum, turns)
+    proposal = state
+    for done in range(steps + 1):
+        force = np.ascontiguousarray(gaussian.force(proposal.gradient).T)
+        _kick_and_turn(z, momentum, force, turns, 1.0 if 0 < done < steps else 0.5, done == steps)
+        if done < steps:
+            proposal = _State.at(gaussian.color(z.T), target, value=done == steps - 1)
+    return state.accept(proposal, proposal.density - state.density + turns[_KINETIC], rng)
 
-    z, momentum = gaussian.whiten(state.points), rng.standard_normal((size, count)).T
-    kinetic = np.einsum("pd,pd->p", momentum, momentum) / 2
-    momentum += angle / 2 * gaussian.residual_force(z, state.gradient)
-    for remaining in reversed(range(steps)):
-        z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
-        proposal = _State.at(gaussian.color(z), target, value=not remaining)
-        momentum += (angle if remaining else angle / 2) * gaussian.residual_force(z, proposal.gradient)
-    kinetic -= np.einsum("pd,pd->p", momentum, momentum) / 2
-    return state.accept(proposal, proposal.density - state.density + kinetic, rng)
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def _launch(dice: Array, angle: float, short: float, momentum: Array, turns: Array) -> None:
+    """The share `short` take much shorter steps, so that none is stuck where the density curves sharply."""
+    fill_normal(dice, momentum.ravel())
+    for i in range(turns.shape[1]):
+        own = angle * (0.8 + 0.4 * roll(dice)) * min(1.0, roll(dice) / short) ** 2
+        turns[_ANGLE, i], turns[_COSINE, i], turns[_SINE, i], turns[_KINETIC, i] = own, np.cos(own), np.sin(own), 0
+    for d in range(len(momentum)):
+        for i in range(turns.shape[1]):
+            turns[_KINETIC, i] += momentum[d, i] ** 2 / 2
+
+
+@lean
+def _kick_and_turn(z: Array, momentum: Array, force: Array, turns: Array, share: float, is_last: bool) -> None:
+    """Apply the force that the Gaussian leaves out. Then rotate or, at the end, take off the kinetic energy."""
+    angles, cosines, sines, kinetic = turns[_ANGLE], turns[_COSINE], turns[_SINE], turns[_KINETIC]
+    for d in range(len(z)):
+        places, speeds, pulls = z[d], momentum[d], force[d]
+        for i in range(len(places)):
+            speeds[i] += share * angles[i] * (pulls[i] + places[i])
+        for i in range(len(places) * is_last):
+            kinetic[i] -= speeds[i] ** 2 / 2
+        for i in range(len(places) * (not is_last)):
+            place, speed = places[i], speeds[i]
+            places[i], speeds[i] = cosines[i] * place + sines[i] * speed, cosines[i] * speed - sines[i] * place
+
+
+@lean
+def _replace(old: Array, new: Array, accepted: Array) -> None:
+    for d in range(len(old)):
+        for i in range(len(accepted)):
+            before, after = old[d, i], new[d, i]
+            old[d, i] = after if accepted[i] else before
 
 
 def _with_others_held(
