@@ -103,16 +103,11 @@ class Experiment(Kept):
         needed = schema.of_fields({*ledger.awaits(records), *(column.field for column in outcomes)})
         given, filled = schema.parse_table(table, [schema.arm, *needed], needed)
         rows, (_, firsts, groups) = self._completed(records, given), np.unique(keys, True, True)
+        settled = rows[firsts[groups]]
         for column in schema.of_fields(filled):
-            if (
-                differs := (rows[firsts[groups]][column.field] != given[column.field])
-                .reshape(len(keys), len(column.headers))
-                .any(1)
-            ).any():
-                row, key = table.index[differs][0], keys[differs][0]
-                raise DataError(
-                    f'Row {row}: decision {key} has another "{column.name}". If that is wrong, use correct.'
-                )
+            if len(wrong := np.argwhere(settled[column.field] != given[column.field])):
+                row, key = table.index[wrong[0, 0]], keys[wrong[0, 0]]
+                raise DataError(f'Row {row}: decision {key} has another "{column.name}". To change it, use correct.')
         new = np.sort(firsts[records["stage"][firsts] > 0])
         self._settle("update", keys[new], rows[new], records[new])
         return len(new)

@@ -43,7 +43,7 @@ _CAUSES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check its permissions, and those of its folder",
     sqlite3.SQLITE_BUSY: f"has been locked by another process for {_PATIENCE} seconds",
 }
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
 
 
 class Entry(NamedTuple):
@@ -61,6 +61,7 @@ class Database:
         if not isinstance(store, str | os.PathLike) or os.fspath(store) in ("", ":memory:"):
             raise StoreError(f'store is the path of a file, such as "experiment.db", not {store!r}.')
         self.name, self._path = os.fspath(store), Path(store).expanduser().resolve()
+        self._text = os.fsencode(self._path)
         if self._path.is_dir():
             raise StoreError(f"{self.name} is a folder. A store is one file, such as experiment.db.")
         if not self._path.parent.is_dir():
@@ -167,7 +168,7 @@ class Database:
 
     def _present_inode(self) -> int | None:
         try:
-            return os.stat(self._path).st_ino
+            return os.stat(self._text).st_ino
         except FileNotFoundError:
             return None
 

@@ -147,7 +147,9 @@ class Kept(ABC):
 
 def moment_before(age: timedelta | str) -> float:
     """In seconds since 1970. A bare number, or a lone "m", could be meant in more than one unit."""
-    if isinstance(age, str) and (found := re.fullmatch(r"([\d.]+) *(s|min|h|d|w)(?:[a-z]*)", age.strip().lower())):
+    if isinstance(age, str) and (
+        found := re.fullmatch(r"([\d.]+) *(s|min|h|d|w)(?:econd|ute|our|ay|eek)?s?", age.strip().lower())
+    ):
         age = timedelta(**{_UNITS[found[2]]: float(found[1])})
     if not isinstance(age, timedelta | np.timedelta64) or pd.Timedelta(age) < timedelta():
         raise ValueError(
