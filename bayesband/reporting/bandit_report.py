@@ -35,6 +35,7 @@ def render(
         title=title,
         counted=f"{summary.n.sum():,} outcomes and {pending:,} pending, as of {datetime.now(UTC):%Y-%m-%d %H:%M} UTC.",
         leader=summary.prob_best.idxmax(),
+        is_untried=not summary.n.iloc[summary.prob_best.argmax()],
         chance="over 0.999" if chance > 0.999 else f"{chance:.3f}",
         better="Higher" if bandit.direction == "maximize" else "Lower",
         summary=grid(summary_table(summary[shown]).rename(columns={"prob_best": "P(best)"})),

@@ -75,6 +75,10 @@ def test_text_stays_text_in_a_spreadsheet_and_a_page(run, tmp_path):
         pd.testing.assert_frame_equal(again.summary(), bandit.summary())
     assert run("report", *STORE) == "Report: run.html\n"
     page = (tmp_path / "run.html").read_text()
+    assert "no outcomes of its own" not in page
+    bandit.observe({"arm": arms, "successes": [0] * 4, "trials": [20] * 4}), bandit.add_arm("new")
+    bandit.report(tmp_path / "later.html")
+    assert "no outcomes of its own" in (tmp_path / "later.html").read_text()
     assert ("<script>" in page, "<b>" in page, "&lt;script&gt;" in page, "+&lt;b&gt;cmd" in page) == (0, 0, 1, 1)
 
 
