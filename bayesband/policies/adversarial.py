@@ -206,7 +206,7 @@ def _exp3_chances(tally: Tally, gamma: float, horizon: int, beliefs: Beliefs) ->
 
 @njit(cache=True)
 def _default_gamma(arms: int, experts: int, rounds: Array | float) -> Array:
-    return np.minimum(1.0, np.sqrt(arms * np.log(max(experts, 2)) / ((np.e - 1) * rounds)))
+    return np.minimum(1.0, np.sqrt(arms * np.log(max(experts, 2)) / ((math.e - 1) * rounds)))
 
 
 @lean
