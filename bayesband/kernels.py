@@ -25,7 +25,7 @@ def first_in_python(kernel: Any) -> Any:
     compile_for = kernel._compile_for_args
 
     def instead(*arguments: Any) -> Callable[..., Any]:
-        del kernel._compile_for_args
+        vars(kernel).pop("_compile_for_args", None)  # another thread may have come first
         arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
         if any(array.size > _SMALL or (array.ndim == 3 and array.shape[:2] != (1, 1)) for array in arrays):
             return compile_for(*arguments)

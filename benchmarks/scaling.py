@@ -51,10 +51,10 @@ def study(preset: str, arms: int, horizon: int, runs: int) -> Figures:
 SERIES: dict[str, tuple[Callable[[int], Figures], tuple[int, ...]]] = {
     "Beta, arms": (partial(live, "bernoulli"), (10, 100, 1000, 10_000)),
     "Normal, arms": (partial(live, "normal"), (10, 100, 1000, 10_000)),
-    "hierarchical, arms": (partial(live, "hierarchical"), (10, 100, 1000)),
+    "hierarchical, arms": (partial(live, "hierarchical"), (10, 100, 1000, 10_000)),
     "logistic, 3 arms, features": (partial(live, "logistic", 3), (2, 20, 200)),
     "linear, 3 arms, features": (partial(live, "linear", 3), (2, 20, 200)),
-    "logistic, 5 features, arms": (lambda arms: live("logistic", arms, 5), (3, 30, 300)),
+    "logistic, 5 features, arms": (lambda arms: live("logistic", arms, 5), (3, 30, 300, 3000)),
     "Beta, steps": (lambda steps: live("bernoulli", 10, steps=steps), (10**4, 10**5, 10**6)),
     "hierarchical, steps": (lambda steps: live("hierarchical", 10, steps=steps), (10**4, 10**5, 10**6)),
     "logistic, steps": (lambda steps: live("logistic", 3, 20, steps=steps), (10**4, 10**5, 10**6)),

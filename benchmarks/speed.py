@@ -12,7 +12,7 @@ import numpy as np
 import peers
 import pymc as pm
 from contextual import logistic, ours
-from joblib.externals.loky import get_reusable_executor
+from loky import get_reusable_executor
 from timing import Trial, peak_memory, race, report, timed, use_one_core
 
 import bayesband as bb

@@ -34,9 +34,9 @@ def counts(**arms):
 
 def logistic_model(arms="ABC"):
     """A slope for each arm on two named contexts."""
-    with start(arms) as (model, arm_idx, reward):
+    with start(arms, feature=["age", "dose"]) as (model, arm_idx, reward):
         age, dose = data("age"), data("dose")
-        slope = pm.Normal("slope", shape=(len(arms), 2))
+        slope = pm.Normal("slope", dims=("arm", "feature"))
         pm.Bernoulli("y", logit_p=slope[arm_idx, 0] * age + slope[arm_idx, 1] * dose, observed=reward, dims="obs")
     return model
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from helpers import assert_close, assert_moments, counts, data, start, table
+from helpers import assert_close, assert_moments, counts, data, scores_of, start, table
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -359,3 +359,56 @@ def test_the_self_check_looks_at_the_time_of_the_latest_row():
     bandit.observe(counts(A=(0, 30)).assign(time=3))
     bandit.choose()
     assert bandit.inference.name == "particles"
+
+
+def regression_rows(arms, features, outcome):
+    rng = np.random.default_rng(1)
+    arm, x = rng.integers(4, size=120) * (arms // 4), rng.normal(size=(120, features))
+    return table(arm, outcome(rng, x[:, 0] - arm / arms), **{f"x[{i}]": column for i, column in enumerate(x.T)})
+
+
+@pytest.mark.parametrize(
+    ("preset", "outcome"),
+    [
+        (bb.presets.linear, lambda rng, eta: rng.normal(eta)),
+        (bb.presets.logistic, lambda rng, eta: rng.binomial(1, 1 / (1 + np.exp(-eta)))),
+    ],
+)
+def test_regressions_for_many_arms_are_those_of_one_gaussian(preset, outcome, monkeypatch):
+    rows, context = regression_rows(100, 3, outcome), {"x": [1.0, -0.5, 0.2]}
+    apart = bb.Bandit(preset(100, 3), bb.BayesUCB(), random_seed=1)
+    monkeypatch.setattr("bayesband.inference.gaussian.arms._FEWEST_PARAMETERS", 10**6)
+    whole = bb.Bandit(preset(100, 3), bb.BayesUCB(), random_seed=1)
+    assert ["apart" in bandit.inference.reason for bandit in (apart, whole)] == [True, False]
+    for bandit in (apart, whole):
+        for some in np.split(np.arange(120), range(100, 120)):
+            bandit.observe(rows.iloc[some])
+    draws = whole.expected_rewards(context, draws=40_000).values
+    mean, sd = draws.mean(0), draws.std(0)
+    assert_moments(apart.expected_rewards(context), mean, sd, effective=3000)
+    assert np.abs((scores_of(apart, context) - scores_of(whole, context)) / sd).max() < 0.1
+    engine, query = apart._agent.engine, apart.schema.parse_query(context, None, 0)
+    for decided in (
+        engine.draws(query[None], 2000, apart._reports)[0, 0],
+        engine.rewards_each(query, None, 2000, apart._reports)[0],
+    ):
+        assert_moments(decided, mean, sd, effective=500)  # their sites are not refitted to convergence
+    slopes = [bandit.posterior(checks=False).posterior.slope[0, :, ::25] for bandit in (apart, whole)]
+    assert_moments(slopes[0], slopes[1].mean("draw").values, slopes[1].std("draw").values, effective=2000)
+
+
+def test_regressions_with_a_price_for_each_arm_stay_together():
+    with bb.presets.linear(100, 3) as model:
+        price = pm.Data("price", np.arange(100.0), dims="arm")[model["arm_idx"]]
+        pm.Deterministic("expected_reward", price * model["outcome"].owner.inputs[2], dims="obs")
+    assert "apart" not in bb.Bandit(model).inference.reason
+
+
+def test_an_impossible_row_changes_no_arm_s_regression():
+    bandit = bb.Bandit(bb.presets.logistic(100, 3), bb.BayesUCB())
+    rows, context = regression_rows(100, 3, lambda rng, eta: (eta > 0).astype(int)), {"x": [1.0, 0, 0]}
+    bandit.observe(rows)
+    before, rows.loc[119, "reward"] = scores_of(bandit, context), 2
+    with pytest.raises(bb.DataError, match="Row 119"):
+        bandit.observe(rows)
+    assert np.array_equal(scores_of(bandit, context), before)

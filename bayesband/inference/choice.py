@@ -1,5 +1,6 @@
 """Picks the engine for a model, and says why."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,13 +14,21 @@ from bayesband.inference.composite import Extending, Guarded, Separately
 from bayesband.inference.conjugate import BetaFamily, ConjugateEngine, NotConjugateError, linear_reward, recognize
 from bayesband.inference.conjugate.engine import LinearReward
 from bayesband.inference.conjugate.family import Family
-from bayesband.inference.gaussian import GaussianEngine, MixtureEngine, NotGaussianError, Structure
+from bayesband.inference.gaussian import (
+    GaussianArmsEngine,
+    GaussianEngine,
+    MixtureEngine,
+    NotGaussianError,
+    Structure,
+    structure_of_one_arm,
+)
+from bayesband.inference.nested import Hierarchy, NestedEngine
 from bayesband.inference.particles import (
     PARTICLES_FOR_AN_ARM,
     ArmsEngine,
     ParticleEngine,
     Population,
-    one_arm_of,
+    arm_for_particles,
     particle_count,
 )
 from bayesband.model import TIME, BanditModel
@@ -58,7 +67,7 @@ def draw_parameters(model: BanditModel, count: int, seed: np.random.SeedSequence
 
 def is_from_model(part: object) -> bool:
     """Whether a part of an engine or a policy is worked out from the model alone, and so is the same in a new one."""
-    kinds = Inference | Family | LinearReward | Structure | _Safer
+    kinds = Inference | Family | LinearReward | Structure | Hierarchy | _Safer
     return isinstance(part, kinds) or type(part).__module__.startswith("bayesband.model.")
 
 
@@ -89,6 +98,10 @@ def _conjugate(model: BanditModel) -> Inference:
 
 
 def _gaussian(model: BanditModel, particles: int | None, guarded: bool) -> Inference:
+    if structure := structure_of_one_arm(model):
+        reason = f"{structure.description}; independent arms are inferred apart"
+        apart = partial(_one_by_one, partial(GaussianArmsEngine, model, structure))
+        return Inference("gaussian", structure.exact, reason, model, apart, 1)
     structure = Structure(model)
     safer = _Safer(model.with_history(model.history[:0]), particles)
 
@@ -97,17 +110,10 @@ def _gaussian(model: BanditModel, particles: int | None, guarded: bool) -> Infer
         checked = guarded and (structure.hyperparameters or not structure.exact)
         return Guarded(engine, safer, not structure.processes and not structure.exact, seed) if checked else engine
 
-    def start(runs: int, seed: np.random.SeedSequence) -> Engine:
-        if structure.hyperparameters and runs > 1:
-            return Separately([one(1, branch(seed, run)) for run in range(runs)])
-        return one(runs, seed)
-
-    given = f", given {', '.join(structure.hyperparameters)}" if structure.hyperparameters else ""
-    method = "Normal outcomes" if structure.exact else "expectation propagation on one linear predictor"
-    reason = f"Gaussian {'processes in time' if structure.processes else 'priors'}{given}, with {method}"
+    start = partial(_one_by_one, partial(one, 1)) if structure.hyperparameters else one
+    given, timed = bool(structure.hyperparameters), bool(structure.processes)
     runs = 4 if given else int(np.clip(200_000 // structure.size**2, 1, 100))
-    exact = structure.exact and not given
-    return Inference("gaussian", exact, reason, model, start, runs, bool(structure.processes), run_by_run=bool(given))
+    return Inference("gaussian", structure.exact and not given, structure.description, model, start, runs, timed, given)
 
 
 class _Safer:
@@ -120,7 +126,7 @@ class _Safer:
         model = self._model
         times = int(rows[TIME].max(initial=0)) + 1 if model.schema.time else 0
         size = model.declaration.size * max(1, times / (model.times or np.inf))
-        if size > _MOST_STAND_IN_PARAMETERS and one_arm_of(model) is None:
+        if size > _MOST_STAND_IN_PARAMETERS and arm_for_particles(model) is None:
             return None
         try:
             return _particles(model.covering(rows), self._particles, "a stand-in")
@@ -129,12 +135,21 @@ class _Safer:
 
 
 def _particles(model: BanditModel, particles: int | None, reason: str) -> Inference:
-    if (single := one_arm_of(model)) is not None:
+    if (single := arm_for_particles(model)) is not None:
         start = partial(ArmsEngine, model, single, particle_count(single, particles or PARTICLES_FOR_AN_ARM))
         runs = max(1, 1000 // model.declaration.size)
         return Inference("particles", False, f"{reason}; independent arms are inferred apart", model, start, runs)
+    if particles is None and (hierarchy := Hierarchy.of(model)):
+        reason += f"; arms are integrated apart, given {', '.join(hierarchy.hyperprior.declaration.parameters)}"
+        nested, runs = partial(_one_by_one, partial(NestedEngine, hierarchy)), max(1, 800 // len(model.arms))
+        return Inference("particles", False, reason, model, nested, runs, run_by_run=True)
     first = partial(Population.from_prior, model, particle_count(model, particles))
     return Inference("particles", False, reason, model, partial(ParticleEngine, model, first), 16, run_by_run=True)
+
+
+def _one_by_one(start: Callable[[np.random.SeedSequence], Engine], runs: int, seed: np.random.SeedSequence) -> Engine:
+    """For an engine that carries a single run."""
+    return start(seed) if runs == 1 else Separately([start(branch(seed, run)) for run in range(runs)])
 
 
 def _refitting(model: BanditModel, name: str, particles: int | None) -> Inference:

@@ -13,12 +13,19 @@ _INNER, _OUTER = np.array([-2.0, -1.5, -1.0]), np.array([-0.5, -1 / 6, 1 / 6, 0.
 
 
 class SortedDraws:
-    """Draws of each arm's reward, shape (draw, arm), sorted once for use under changing weights."""
+    """Draws of each arm's reward, shape (draw, arm), sorted once for use under changing weights.
 
-    def __init__(self, draws: Array) -> None:
-        self._draws = draws
-        self._order = np.argsort(np.ascontiguousarray(draws.T), axis=1)
-        self._values = np.take_along_axis(draws.T, self._order, axis=1)
+    Arms whose draws are those of an `earlier` one are not sorted again. That one is then spent.
+    """
+
+    def __init__(self, draws: Array, earlier: "SortedDraws | None" = None) -> None:
+        self._draws, arms = draws, np.arange(draws.shape[1])
+        self._order, self._values = np.empty(draws.T.shape, int), np.empty(draws.T.shape)
+        if earlier is not None and earlier._draws.shape == draws.shape:
+            self._order, self._values, arms = earlier._order, earlier._values, arms[(draws != earlier._draws).any(0)]
+        values = draws.T[arms]
+        self._order[arms] = order = np.argsort(values, axis=1)
+        self._values[arms] = np.take_along_axis(values, order, axis=1)
         self._low, self._high = self._values[:, 0].min(), self._values[:, -1].max()
 
     def quantiles(self, weights: Array, levels: Array, unplayed: Array) -> Array:

@@ -1,8 +1,9 @@
 """Everything that bayesband knows about a user's model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -159,6 +160,12 @@ class BanditModel:
             return self._extended("arm", [label], constants)
         except ModelError as error:
             raise ModelError(f"{error} add_arm takes such values by name, or else a whole new model=.") from error
+
+    def prior_of(self, names: Collection[str]) -> Self:
+        """The model of some parameters alone, which depend on no others."""
+        whole = self.declaration
+        parameters, transforms = ({n: group[n] for n in names} for group in (whole.parameters, whole.transforms))
+        return self.with_declaration(replace(whole, parameters=parameters, transforms=transforms, observed={}))
 
     def first_arm(self) -> "BanditModel":
         return self._resized(self._source.first_of("arm"), "arm")

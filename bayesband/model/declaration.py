@@ -56,13 +56,18 @@ class Declaration:
 
     def sole_outcome(self, distribution: type) -> str | None:
         """The outcome's name, if it is one number that enters only through one likelihood of this kind."""
+        outcome, family = self._sole
+        return outcome if family is distribution else None
+
+    @cached_property
+    def _sole(self) -> tuple[str, type] | tuple[None, None]:
         if len(self.observed) != 1:
-            return None
+            return None, None
         [(name, likelihood)] = self.observed.items()
         outcome = self.observes[name]
         uses = value_ancestors([*likelihood.owner.inputs, *self.potentials.values()])
-        plain = type(likelihood.owner.op) is distribution and self.data[outcome].ndim == 1
-        return outcome if plain and not uses & {likelihood, self.data[outcome]} else None
+        is_plain = self.data[outcome].ndim == 1 and not uses & {likelihood, self.data[outcome]}
+        return (outcome, type(likelihood.owner.op)) if is_plain else (None, None)
 
     @property
     def prior_potentials(self) -> list[Variable]:

@@ -155,7 +155,7 @@ class Density:
                 total[some] += results.pop()
             for view, part in zip(self._split(gradient[some]), results, strict=True):
                 view += part
-        return _rule_out(total), gradient
+        return _rule_out(total) if value else total, gradient
 
     def _by_block(
         self, function: Program, points: Array, rows: Rows, weights: Array

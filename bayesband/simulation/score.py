@@ -36,12 +36,13 @@ class Score:
         self.stopped = np.zeros(runs, bool)
         self.plays, self.best_plays = np.zeros((2, runs))
         self.simple_regret, self.error = np.zeros((2, runs))
-        self.plays_by_arm, self.plays_by_rank = np.zeros((2, len(checkpoints), arms))
+        self._by_arm, self._by_rank = np.zeros((2, len(checkpoints), arms))
         self.final_rewards = np.zeros((runs, arms))
 
     def results(self) -> dict[str, Array]:
         public = {name: values for name, values in vars(self).items() if not name.startswith("_")}
-        return public | {"regret": self._gaps.cumsum(1)}
+        counts = {"plays_by_arm": _sparse(self._by_arm), "plays_by_rank": _sparse(self._by_rank)}
+        return public | counts | {"regret": self._gaps.cumsum(1)}
 
     def add(self, block: Block, arms: Array, steps: Array, own_regret: Array | None) -> None:
         gains = np.ascontiguousarray(self._sign * block.rewards)
@@ -51,7 +52,7 @@ class Score:
             benchmark = self._benchmark(gains, steps)
         else:
             benchmark = (own_regret + np.take_along_axis(gains[:, 0], arms, 1).sum(1))[:, None]
-        windows, counts = self._checkpoints.searchsorted(steps + 1), (self.plays_by_arm, self.plays_by_rank)
+        windows, counts = self._checkpoints.searchsorted(steps + 1), (self._by_arm, self._by_rank)
         _add(gains, benchmark, arms, windows, self._ends - steps[0], self._gaps, self.plays, self.best_plays, *counts)
 
     def stop(self, step: int, met: Array, winners: Array, last: bool = False) -> bool:
@@ -88,6 +89,12 @@ class Score:
     def _best(self, gains: Array) -> Array:
         best = gains.max(2, keepdims=True) if self._plays == 1 else np.sort(gains)[..., -self._plays :]
         return (np.maximum(best, 0) if self._purse and self._purse.may_pass else best).sum(2)
+
+
+def _sparse(counts: Array) -> Array:
+    """The flat positions of those that are not zero, and their values. With many arms, that is few of them."""
+    places = np.flatnonzero(counts)
+    return np.array([places, counts.ravel()[places]], int)
 
 
 @njit(cache=True)

@@ -67,7 +67,9 @@ class Study:
             return np.array([np.concatenate([s[field] for s in chunks]) for chunks in scores.values()])
 
         def summed(field: str) -> Array:
-            return np.array([sum(s[field] for s in chunks) for chunks in scores.values()])
+            each = (np.hstack([s[field] for s in chunks]) for chunks in scores.values())
+            counts = [np.bincount(places, values, len(steps) * len(model.arms)) for places, values in each]
+            return np.reshape(counts, (len(scores), len(steps), -1))
 
         floors, likelihood = None, rules.world.likelihood
         if likelihood and rules.world.steady and rules.plays == 1 and not strategy.costs:

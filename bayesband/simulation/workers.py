@@ -3,14 +3,16 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self, TypedDict
 
 import cloudpickle
-import joblib
+import loky
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -22,7 +24,7 @@ from bayesband.simulation.checkpoint import Checkpoint
 from bayesband.simulation.chunks import Chunk
 from bayesband.storage.settings import plain_seed
 
-_WORTH_WORKERS = 6.0
+_WORTH_WORKERS = 5.0
 """Seconds of work below which starting more processes would not pay."""
 
 
@@ -96,7 +98,7 @@ class Workers(ExitStack):
     def run(self, contenders: Sequence[Contender], estimate: Callable[[], float] | None = None) -> list[list[Any]]:
         """Each one's results by chunk.
 
-        `estimate` gives the seconds that all would take. Without it, chunks are played here until they show the same.
+        `estimate` gives the seconds that all would take. Helpers start if that, or the first chunks, show the need.
         """
         folder, seed, results = self._running.checkpoint, plain_seed(self._running.seed), dict[_Job, Any]()
         checkpoints = {} if folder is None else {c: Checkpoint(folder, [c.settings, seed]) for c in contenders}
@@ -120,11 +122,11 @@ class Workers(ExitStack):
         if client is not None:
             yield from _on_cluster(client, jobs)
             return
-        count, earlier = cores or joblib.cpu_count(), 0.0
+        count, earlier = cores or loky.cpu_count(), 0.0
         is_worth_it = min(count, len(jobs)) > 1 and bool(cores or (estimate and estimate() > _WORTH_WORKERS))
         for done, job in enumerate(jobs):
             if is_worth_it:
-                yield from _in_processes(min(count, len(jobs) - done), jobs[done:])
+                yield from _with_helpers(min(count, len(jobs) - done) - 1, jobs[done:])
                 return
             start = time.perf_counter()
             yield job, job.contender.play(job.chunk)
@@ -133,11 +135,22 @@ class Workers(ExitStack):
             is_worth_it, earlier = min(count, left) > 1 and min(seconds, earlier) * left > _WORTH_WORKERS, seconds
 
 
-def _in_processes(count: int, jobs: list[_Job]) -> Iterator[tuple[_Job, Any]]:
-    with joblib.parallel_config("loky", inner_max_num_threads=1):
-        parallel = joblib.Parallel(count, return_as="generator", max_nbytes=None)
-        calls = (joblib.delayed(_play_packed)(job.contender.packed, job.chunk) for job in jobs)
-        yield from zip(jobs, parallel(calls), strict=True)
+def _with_helpers(count: int, jobs: list[_Job]) -> Iterator[tuple[_Job, Any]]:
+    """This process plays too, from the start. Each helper has jobs in reserve, but no more than its share of them."""
+    helpers, waiting, away = loky.get_reusable_executor(count, timeout=300), deque(jobs), dict[Future, _Job]()
+    try:
+        while waiting or away:
+            while len(away) < count * min(3, len(waiting) - 1):
+                job = waiting.popleft()
+                away[helpers.submit(_play_packed, job.contender.packed, job.chunk)] = job
+            if waiting:
+                job = waiting.popleft()
+                yield job, job.contender.play(job.chunk)
+            for future in wait(away, 0 if waiting else None, FIRST_COMPLETED).done:
+                yield away.pop(future), future.result()
+    except BaseException:
+        helpers.shutdown(kill_workers=True)
+        raise
 
 
 def _on_cluster(client: Client, jobs: list[_Job]) -> Iterator[tuple[_Job, Any]]:

@@ -79,6 +79,8 @@ CASES = {repr(policy)[:40]: (lambda: BERNOULLI, {"policy": policy}) for policy i
     "LinUCB": (logistic_model, {"policy": bb.LinUCB()}),
     "thinned": (logistic_model, {"policy": bb.Discounted(bb.ThompsonSampling(), 0.95)}),
     "hierarchical": (lambda: bb.presets.hierarchical(3), {}),
+    "nested": (lambda: bb.presets.hierarchical(100), {}),
+    "regressions": (lambda: logistic_model(range(200)), {}),
     "many arms": (lambda: custom_prior(16), {}),
     "drifting": (lambda: bb.presets.drifting(2), {}),
     "unknown step": (lambda: example("unknown_step"), {}),

@@ -5,7 +5,6 @@ values. Any other parameter is a hyperparameter: the model is Gaussian only give
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -93,14 +92,16 @@ class Structure:
         known = self._by_outcome.get(rows[self._outcome].item(0)) if rows.size == 1 else None
         return (known or self._log_likelihood)(eta, rows, hyperparameters)
 
+    @property
+    def description(self) -> str:
+        given = f", given {', '.join(self.hyperparameters)}" if self.hyperparameters else ""
+        method = "Normal outcomes" if self.exact else "expectation propagation on one linear predictor"
+        return f"Gaussian {'processes in time' if self.processes else 'priors'}{given}, with {method}"
+
     @cached_property
     def hyperprior(self) -> BanditModel:
         """The model of the hyperparameters alone."""
-        whole, names = self.model.declaration, self.hyperparameters
-        parameters, transforms = (
-            {name: group[name] for name in names} for group in (whole.parameters, whole.transforms)
-        )
-        return self.model.with_declaration(replace(whole, parameters=parameters, transforms=transforms, observed={}))
+        return self.model.prior_of(self.hyperparameters)
 
     def outcomes(self, rows: Rows) -> Array:
         return rows[self._outcome]

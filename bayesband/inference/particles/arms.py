@@ -3,7 +3,6 @@
 A row then costs the same however many arms there are, and each posterior has only that arm's few dimensions.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
@@ -11,43 +10,23 @@ from typing import Any, Self
 import numpy as np
 
 from bayesband.arrays import Array, Parameters, Rows
-from bayesband.errors import CannotDrawError, ImpossibleRowError, ModelError
+from bayesband.errors import ImpossibleRowError
+from bayesband.inference.apart import by_arm, one_arm_of
 from bayesband.inference.base import Engine
 from bayesband.inference.particles.cloud import Cloud
 from bayesband.inference.particles.moves import resample
 from bayesband.inference.particles.population import Population
 from bayesband.inference.quantiles import SortedDraws, by_level
-from bayesband.model import ARM, BanditModel
+from bayesband.model import BanditModel
 from bayesband.randomness import Stream, branch, generator
 
 PARTICLES_FOR_AN_ARM = 2048
 _FEWEST_ARMS = 16
 
 
-def one_arm_of(model: BanditModel) -> BanditModel | None:
-    """The model of one arm, if the whole model's log-density is that one's, summed over the arms."""
-    declaration, arms = model.declaration, len(model.arms)
-    by_arm = all(model.dims.get(name, ())[:1] == ("arm",) for name in declaration.parameters)
-    if arms < _FEWEST_ARMS or not by_arm or model.schema.time or declaration.prior_is_reshaped:
-        return None
-    rng = np.random.default_rng(0)
-    try:
-        single = model.first_arm()
-        if single.schema.dtype != model.schema.dtype or single.density.size * arms != model.density.size:
-            return None
-        parameters = model.forward.prior(3, rng)
-        rows = np.repeat(model.probe.row(model.schema.blank(1)), arms)
-        for name, outcomes in model.forward.outcomes(parameters, rows[:1], rng).items():
-            rows[name] = outcomes[0]
-        apart = [
-            single.density.unconstrain({name: x[:, [arm]] for name, x in parameters.items()}) for arm in range(arms)
-        ]
-    except (ModelError, CannotDrawError, NotImplementedError):
-        return None
-    parts = sum(single.density.log_density(points, rows[[arm]], np.ones(1)) for arm, points in enumerate(apart))
-    rows[ARM] = np.arange(arms)
-    whole = model.density.log_density(model.density.unconstrain(parameters), rows, np.ones(arms))
-    return single if np.isfinite(whole[0]) and np.allclose(whole, parts, rtol=1e-10, atol=0) else None
+def arm_for_particles(model: BanditModel) -> BanditModel | None:
+    """The model of one arm, if there are enough arms to gain from inferring them apart."""
+    return one_arm_of(model) if len(model.arms) >= _FEWEST_ARMS else None
 
 
 class ArmsEngine(Engine):
@@ -72,13 +51,9 @@ class ArmsEngine(Engine):
         self.update(np.repeat(model.history[None], runs, axis=0))
 
     def update(self, rows: Rows) -> None:
-        own = rows.copy()
-        own[ARM] = 0
         for run, clouds in enumerate(self._clouds):
-            positions = defaultdict(list)
-            for position, arm in enumerate(rows[ARM][run].tolist()):
-                positions[arm].append(position)
-            learned = {arm: self._learn(run, arm, own[run], some) for arm, some in positions.items()}
+            own, positions = by_arm(rows[run])
+            learned = {arm: self._learn(run, arm, own, some) for arm, some in positions.items()}
             clouds |= learned
             for arm, cloud in learned.items():
                 self._reports.pop(arm, None)
