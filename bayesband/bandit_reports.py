@@ -12,7 +12,8 @@ from bayesband import checking, summaries
 from bayesband.arrays import Array, Rows
 from bayesband.beliefs import EngineBeliefs
 from bayesband.direction import Direction
-from bayesband.errors import check_count, check_probability, describe, listing
+from bayesband.display import Part, Shown
+from bayesband.errors import check_count, check_probability, listing
 from bayesband.experiment import Context
 from bayesband.frames import as_table
 from bayesband.inference import Inference
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Reports(Live):
+class Reports(Live, Shown):
     @property
     def policy(self) -> Policy:
         return self._strategy.policy
@@ -155,8 +156,8 @@ class Reports(Live):
         Path(path).write_text(render(self, title, setup, means, changes), encoding="utf-8")
 
     @reads
-    def __repr__(self) -> str:
-        return describe("Bandit", self._facts().items())
+    def _parts(self) -> list[Part]:
+        return ["Bandit", list(self._facts().items())]
 
     def _facts(self) -> dict[str, Any]:
         pending, schema = self._ledger.pending, self.schema

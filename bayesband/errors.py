@@ -1,7 +1,7 @@
 """The errors that bayesband raises on purpose. Each leaves the object that raised it unchanged."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
@@ -80,12 +80,6 @@ def in_row(label: Any) -> Iterator[None]:
         yield
     except DataError as error:
         raise DataError(f"Row {label}: {error}") from None
-
-
-def describe(title: str, lines: Collection[tuple[str, Any]]) -> str:
-    """How an object prints: its kind, and a line for each of its facts that is not empty."""
-    width = max(len(name) for name, _ in lines) + 2
-    return "\n".join([title, *(f"  {name + ':':<{width}}{text}" for name, text in lines if text)])
 
 
 def listing(items: Any, most: int = 12) -> str:

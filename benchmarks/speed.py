@@ -71,7 +71,7 @@ def contextual(make: Callable[..., peers.Player], **options: object) -> Trial:
 
 
 def two_cores() -> bool:
-    """Each call starts its own worker processes, as a script's would."""
+    """Each call starts its own worker processes, as a script's would. The times are medians of three turns."""
 
     def trial(model: pm.Model, runs: int, cores: int, seed: int) -> float:
         get_reusable_executor().shutdown()
@@ -79,9 +79,9 @@ def two_cores() -> bool:
         return timed(lambda: bb.simulate(model, bb.ThompsonSampling(), **options))
 
     met = True
-    for name, model, runs in (("Beta", bb.presets.bernoulli(10), 300_000), ("hierarchical", hierarchical(), 3000)):
+    for name, model, runs in (("Beta", bb.presets.bernoulli(10), 300_000), ("hierarchical", hierarchical(), 2500)):
         trial(model, 16, 1, 0)
-        one, two = (trial(model, runs, cores, 1) for cores in (1, 2))
+        one, two = np.median([[trial(model, runs, cores, seed) for cores in (1, 2)] for seed in range(3)], axis=0)
         met &= report(f"two cores, {name}, {runs:,} x 1,000", two, "one core", one, 1.7)
     return met
 

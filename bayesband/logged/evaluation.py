@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesband.arrays import Array
+from bayesband.display import Part, Shown
 from bayesband.logged.sequences import Bounds, fixed_interval, guarded
 
 _FEWEST_ROWS, _LEAST_SHARE = 100, 0.01
@@ -18,13 +19,13 @@ _ERRORS = 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Evaluation:
+class Evaluation(Shown):
     estimates: pd.DataFrame
     """By estimator: the mean reward, its standard error, and the ends of its interval."""
     overlap: pd.Series
     """The rows, how many they are worth, the weights' mean and largest, a `verdict`, and the rows left out."""
 
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         overlap = self.overlap
         left_out = [f"{overlap[name]:,} {name.replace('_', ' ')}" for name in overlap.index[-2:] if overlap[name]]
         advice = {
@@ -33,13 +34,13 @@ class Evaluation:
             "lacking": " The log hardly makes some of the target's choices, so the intervals allow any reward there.",
             "inconsistent": " The propensities are too small, or rounds are missing. Trust the self-normalised one.",
         }
-        return (
-            f"{self.estimates.to_string(float_format='{:.4g}'.format)}\n\n"
+        verdict = (
             f"Overlap: {overlap.verdict}.{advice[overlap.verdict]}\n"
             f"{overlap.rows:,} rows are worth {overlap.effective_rows:,.0f}. The weights should average 1: they "
             f"average {overlap.mean_weight:.3f} ({overlap.mean_weight_se:.3f}), and the largest is "
             f"{overlap.largest_weight:,.4g}." + f"\nLeft out: {', '.join(left_out)}." * bool(left_out)
         )
+        return ["The target's mean reward", self.estimates.map("{:.4g}".format), verdict]
 
 
 def evaluate(

@@ -9,7 +9,8 @@ import pandas as pd
 from bayesband.arrays import Array
 from bayesband.counts import COUNTS, expanded
 from bayesband.direction import Direction
-from bayesband.errors import DataError, check_number, check_probability, describe, listing
+from bayesband.display import Part, Shown
+from bayesband.errors import DataError, check_number, check_probability, listing
 from bayesband.files import Layout
 from bayesband.frames import as_table, parse_propensities
 from bayesband.logged import sequences
@@ -26,7 +27,7 @@ _MOST_CELLS = 3 * 10**8
 """Rows times arms, where either a target or the predictions differ from row to row."""
 
 
-class Log:
+class Log(Shown):
     """Decisions and their rewards, in the order in which they were made.
 
     Parameters
@@ -150,7 +151,7 @@ class Log:
             figures[0] = figures[0].clip(*figures[1:])
         return pd.DataFrame({"n": counts} | dict(zip(("mean", "lower", "upper"), figures, strict=True)), self.arms)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         stated = int(np.isfinite(self._propensities).sum())
         lines = {
             "arms": listing(self.arms),
@@ -159,7 +160,7 @@ class Log:
             + f"; {self._pending:,} pending" * bool(self._pending),
             "mean reward": f"{self._rewards.mean():.4g}",
         }
-        return describe("Log", lines.items())
+        return ["Log", list(lines.items())]
 
     def _evaluate(self, known: Array, chances: Array, blocks: Any, ci_prob: float, seed: RandomSeed) -> Evaluation:
         used = np.flatnonzero(chances) if chances.ndim == 1 and np.count_nonzero(chances) == 1 else slice(None)

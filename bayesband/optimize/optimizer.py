@@ -10,7 +10,8 @@ import pandas as pd
 
 from bayesband.arrays import Array
 from bayesband.direction import Direction, sign_of
-from bayesband.errors import DataError, check_count, check_number, describe, in_row, listing
+from bayesband.display import Part, Shown
+from bayesband.errors import DataError, check_count, check_number, in_row, listing
 from bayesband.files import name_of
 from bayesband.optimize.keeping import KeptSearch
 from bayesband.optimize.methods.choice import METHODS
@@ -39,7 +40,7 @@ class Best(NamedTuple):
     """As it was observed or, if the values are noisy, as the method estimates it."""
 
 
-class Optimizer(KeptSearch):
+class Optimizer(KeptSearch, Shown):
     """Suggests where to evaluate a function next.
 
     Parameters
@@ -265,7 +266,7 @@ class Optimizer(KeptSearch):
         return optimizer_plots.plot_convergence(self.history(), self._sign, ax)
 
     @reads
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         counts = self.history().status.value_counts()
         noise = "learned" if self.noise is None else self.noise or "none"
         lines = {
@@ -274,7 +275,7 @@ class Optimizer(KeptSearch):
             "search": f"{self._method}, to {self.direction} the value; noise: {noise}",
             "best": f"{self.best.value:.6g} at {self.best.params}" if "done" in counts else "",
         }
-        return describe("Optimizer", lines.items())
+        return ["Optimizer", list(lines.items())]
 
     def _read(self, given: Any) -> list[Evaluation]:
         states = {"status": ("pending", "failed"), "state": ("pending",)}

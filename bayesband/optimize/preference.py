@@ -15,7 +15,8 @@ from gpytorch.means import ZeroMean
 from scipy import special
 
 from bayesband.arrays import Array
-from bayesband.errors import DataError, check_probability, describe, in_row, listing
+from bayesband.display import Part, Shown
+from bayesband.errors import DataError, check_probability, in_row, listing
 from bayesband.frames import as_table
 from bayesband.optimize.comparisons import Utility, default_kernel
 from bayesband.optimize.keeping import Inputs
@@ -52,7 +53,7 @@ class _Pair:
     winner: str | None = None
 
 
-class PreferenceOptimizer(Kept):
+class PreferenceOptimizer(Kept, Shown):
     """Suggests pairs to compare, and learns which inputs the judge likes best.
 
     Parameters
@@ -174,14 +175,14 @@ class PreferenceOptimizer(Kept):
         return optimizer_plots.plot_posterior(self._belief(), self.best.params, names, None, ax)
 
     @reads
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         judged = sum(pair.winner is not None for pair in self._pairs)
         lines = {
             "space": str(self._space),
             "comparisons": f"{judged:,} judged, {len(self._pairs) - judged:,} pending",
             "best": judged and str(self.best.params),
         }
-        return describe("PreferenceOptimizer", lines.items())
+        return ["PreferenceOptimizer", list(lines.items())]
 
     def _pair(self, first: Any, second: Any, winner: str | None) -> _Pair:
         params = self._space.parse(first), self._space.parse(second)

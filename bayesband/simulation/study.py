@@ -10,7 +10,9 @@ import xarray as xr
 
 from bayesband.agent import Strategy
 from bayesband.arrays import Array, Parameters
+from bayesband.display import Part, Shown
 from bayesband.errors import listing
+from bayesband.reporting.tables import with_errors
 from bayesband.simulation import bounds
 from bayesband.simulation.runner import Rules
 from bayesband.summaries import label_variables
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
+@dataclass(frozen=True, eq=False, repr=False)
+class Study(Shown):
     regret: xr.DataArray
     """(policy, run, step): the summed gaps in true expected reward from the benchmark that `measure` names."""
     best_arm_share: xr.DataArray
@@ -136,11 +138,10 @@ class Study:
         shares = self.allocation if by == "arm" else self.allocation_by_rank
         return plots.plot_allocation(shares.sel(policy=self._policy(policy))[: self._played], ax)
 
-    def __repr__(self) -> str:
-        heading = f"Study of {self.regret.sizes['run']:,} runs of {self.regret.step[-1].item():,} steps"
-        heading += f"\nEngine: {self.engine}\nRegret: against {self.measure}"
-        table = self.summary().rename(columns=lambda name: "se" if name.endswith("_se") else name)
-        return f"{heading}\n\n{table.to_string(float_format='{:.4g}'.format, index_names=False)}"
+    def _parts(self) -> list[Part]:
+        size = f"{self.regret.sizes['run']:,} runs of {self.regret.step[-1].item():,} steps"
+        facts = [("engine", self.engine), ("regret", f"against {self.measure}")]
+        return [f"Study of {size}, with standard errors", facts, with_errors(self.summary())]
 
     @property
     def _played(self) -> int:

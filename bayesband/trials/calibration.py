@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from bayesband.display import Part, Shown
 from bayesband.errors import check_number, check_probability
 from bayesband.randomness import branch
 from bayesband.reporting.tables import with_error
@@ -23,7 +24,7 @@ _LARGEST_GROWTH = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Calibration:
+class Calibration(Shown):
     design: "Design"
     value: Any
     """The superiority threshold, or the largest number of patients."""
@@ -37,9 +38,10 @@ class Calibration:
     search: pd.DataFrame
     """Each value that was tried, with the measure that it had on the trials of the search."""
 
-    def __repr__(self) -> str:
-        found = f"{'Size' if self.measure == 'power' else 'Threshold'} {self.value} for {self.measure} {self.target:g}"
-        return f"{found}. On fresh trials: {with_error(self.achieved, self.achieved_se)}\n\n{self.result}"
+    def _parts(self) -> list[Part]:
+        value = f"{self.value:.5g}" if isinstance(self.value, float) else self.value
+        found = f"{'Size' if self.measure == 'power' else 'Threshold'} {value} for {self.measure} {self.target:g}"
+        return [f"{found}. On fresh trials: {with_error(self.achieved, self.achieved_se)}", *self.result._parts()]
 
 
 def find_threshold(design: "Design", nulls: Scenarios, target: float, settings: Settings) -> Calibration:

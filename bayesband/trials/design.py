@@ -7,7 +7,8 @@ from typing import Any, Unpack
 import pymc as pm
 
 from bayesband.direction import Direction
-from bayesband.errors import describe, listing
+from bayesband.display import Part, Shown
+from bayesband.errors import listing
 from bayesband.randomness import RandomSeed, seed_sequence
 from bayesband.simulation.workers import Options, Running
 from bayesband.trials import calibration, interim
@@ -20,7 +21,7 @@ from bayesband.trials.simulation import Scenarios, Settings, simulate_designs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(Shown):
     """An adaptive trial, analysed with a PyMC model.
 
     Parameters
@@ -175,8 +176,8 @@ class Design:
         ]
         return [(heading, text) for heading, text in lines if text]
 
-    def __repr__(self) -> str:
-        return describe("Design", self.describe())
+    def _parts(self) -> list[Part]:
+        return ["Design", self.describe()]
 
 
 def compare(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesband.arrays import Array
 from bayesband.counts import COUNTS
+from bayesband.display import Part, Shown
 from bayesband.errors import DataError, listing
 from bayesband.frames import as_table
 from bayesband.model import ARM
@@ -29,7 +30,7 @@ _OVERRUN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(Shown):
     decision: str
     """"continue", or how the trial ends: "superiority", "equivalence", "futility" or "max"."""
     winner: Any
@@ -55,10 +56,8 @@ class Analysis:
         figures = self.arms.assign(next_share=self.allocation if self.decision == "continue" else np.nan)
         return pd.concat([self.arms.status, with_errors(figures.drop(columns="status"))], axis=1)
 
-    def __repr__(self) -> str:
-        return "\n".join(
-            [f"Decision: {self.headline}", "", self.table().to_string(index_names=False), "", *self.reasons]
-        )
+    def _parts(self) -> list[Part]:
+        return [f"Decision: {self.headline}", self.table(), "\n".join(self.reasons)]
 
 
 def analyze(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesband.display import Part, Shown
 from bayesband.errors import check_count, listing
 from bayesband.reporting.tables import with_errors
 from bayesband.trials.characteristics import Cell, average
@@ -26,7 +27,7 @@ _DRIFT = 0.6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Shown):
     """Tables are indexed by scenario, and by design where several are compared. Each `_se` is a Monte Carlo error."""
 
     designs: "dict[str, Design]"
@@ -145,10 +146,9 @@ class Result:
     def label(self, scenario: str, design: str) -> str:
         return f"{scenario}: {design}" if len(self.designs) > 1 else str(scenario)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         table = with_errors(self.summary()).set_axis([self.label(*key) for key in self.cells])
-        heading = f"{self.runs:,} trials for each scenario, with Monte Carlo standard errors"
-        return f"{heading}\n\n{table.T.to_string(line_width=120)}"
+        return [f"{self.runs:,} trials for each scenario, with Monte Carlo standard errors", table.T]
 
     def _trial_table(self, cell: Cell) -> pd.DataFrame:
         plan, trials, measures = cell.world.plan, cell.trials, cell.by_trial()

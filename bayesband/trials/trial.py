@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesband.agent import NOTES
 from bayesband.arrays import Array, Rows
-from bayesband.errors import DataError, describe
+from bayesband.display import Part, Shown
+from bayesband.errors import DataError
 from bayesband.experiment import Context, Experiment
 from bayesband.inference.support import Support
 from bayesband.ledger import Awaited, Decision
@@ -23,7 +24,7 @@ from bayesband.trials.plan import NO_ARM
 from bayesband.trials.table import Patients
 
 
-class Trial(Experiment):
+class Trial(Experiment, Shown):
     """Runs a design on real patients. A patient's id is their place in the order of randomisation.
 
     Parameters
@@ -122,7 +123,7 @@ class Trial(Experiment):
         return analysis
 
     @reads
-    def __repr__(self) -> str:
+    def _parts(self) -> list[Part]:
         course, ledger = self._course, self._ledger
         states = (f"{arm} ({STATES[state]})" for arm, state in zip(self.arms, course.states[0], strict=True))
         won = f", won by {self.arms[course.winner[0]]}" * bool(course.winner[0] != NO_ARM)
@@ -133,7 +134,7 @@ class Trial(Experiment):
             "ended": course.outcome[0] != GOES_ON and OUTCOMES[course.outcome[0]] + won,
             "store": self._journal and self._journal.database.name,
         }
-        return describe("Trial", lines.items())
+        return ["Trial", list(lines.items())]
 
     def _due(self) -> int:
         if (look := self.next_look) is None:
