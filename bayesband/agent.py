@@ -140,7 +140,10 @@ class Agent(EngineBeliefs):
                 for first in range(0, size, most):
                     self.choose(plays.among(slice(first, first + most)), available, count, first // count)
         if offset is None:
-            self.step, self.rounds = step + size // count, self.rounds + size // count
+            self.advance(size // count)
+
+    def advance(self, rounds: int) -> None:
+        self.step, self.rounds = self.step + rounds, self.rounds + rounds
 
     def score(self, queries: Rows, available: Array | None = None) -> Array:
         """Shape (run, decision or 1, arm)."""
@@ -170,8 +173,8 @@ class Agent(EngineBeliefs):
         if self._rewards_of is not None and self._reward_field is None:
             plays.rewards[:] = self._signed(self._rewards_of(plays.rows))
         if self._limits and not np.isnan(outlier := _outside(plays.rewards, *self._limits)):
-            low, high = sorted(self._sign * limit + 0 for limit in self._limits)
-            raise DataError(f"A reward of {self._sign * outlier:g} is outside the bounds {low:g} to {high:g}.")
+            low, high = sorted(self.sign * limit + 0 for limit in self._limits)
+            raise DataError(f"A reward of {self.sign * outlier:g} is outside the bounds {low:g} to {high:g}.")
 
     def expect(self, queries: Rows) -> Array:
         """The policy's estimate of each arm's reward in each context, negated when minimising."""

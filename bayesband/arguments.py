@@ -37,7 +37,10 @@ class Arguments:
     stop: Rule | None
     larger: dict[int, BanditModel] = field(default_factory=dict)
     """The model with added arms, by their number."""
-    _chosen: Any = None
+    _engine: tuple[str, int | None] = ("auto", None)
+    """The settled `inference` and `particles`."""
+    _chosen: dict[tuple[BanditModel, str, int | None], Inference] = field(default_factory=dict)
+    """The latest choice alone."""
 
     def settle(self, setups: list[Setup]) -> tuple[BanditModel, Strategy, Inference]:
         given = {name: getattr(self, name) for name in (*_USUAL, "particles", "costs", "stop")}
@@ -56,25 +59,23 @@ class Arguments:
 
     def inference_for(self, model: BanditModel) -> Inference:
         """Without the model's own rows."""
-        if self._chosen is None or self._chosen[0] != (model, self._engine):
-            self._chosen = (model, self._engine), choose_inference(model.with_history(model.history[:0]), *self._engine)
-        return self._chosen[1]
+        if (key := (model, *self._engine)) not in self._chosen:
+            self._chosen = {key: choose_inference(model.with_history(model.history[:0]), *self._engine)}
+        return self._chosen[key]
 
-    def describe(self, strategy: Strategy) -> Setup:
+    def describe(self, strategy: Strategy, model: BanditModel) -> Setup:
         costs = strategy.costs
         if costs and not np.isscalar(costs.per_play):
-            costs = replace(
-                costs, per_play=self._chosen[1].model.schema.parse_by_arm("per_play", costs.per_play).tolist()
-            )
+            costs = replace(costs, per_play=model.schema.parse_by_arm("per_play", costs.per_play).tolist())
         settings: Setup = {"policy": strategy.policy, "direction": strategy.direction, "costs": costs}
         settings |= {"stop": strategy.stop, "inference": self._engine[0], "particles": self._engine[1]}
         return {name: written(value) for name, value in settings.items()}
 
-    def key(self, strategy: Strategy) -> str:
+    def key(self, strategy: Strategy, inference: Inference) -> str:
         """A snapshot holds whatever a user's own policy put into its player, which may since have changed."""
         if any(not type(part).__module__.startswith("bayesband.") for part in _parts(strategy)):
             with suppress(SnapshotError):
-                return digest(freeze(strategy.check(self._chosen[1]), self.is_fixed(strategy)))
+                return digest(freeze(strategy.check(inference), self.is_fixed(strategy)))
         return ""
 
     @staticmethod

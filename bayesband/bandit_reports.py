@@ -1,5 +1,7 @@
 """What a live bandit says about its posterior. Nothing here changes a later decision."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,7 +21,6 @@ from bayesband.frames import as_table
 from bayesband.inference import Inference
 from bayesband.live import Live
 from bayesband.model import ARM
-from bayesband.model.declaration import REWARD
 from bayesband.policies import MinimumVariance, Policy, Problem
 from bayesband.policies.information import Quantity
 from bayesband.randomness import new_dice
@@ -127,7 +128,7 @@ class Reports(Live, Shown):
         return pd.Series(measures, dtype=object)
 
     @reads
-    def plot(self, context: Context = None, time: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, context: Context = None, time: Any = None, *, ax: Axes | None = None) -> Axes:
         """The posterior of each arm's expected reward, for the same context as `summary`."""
         from bayesband.reporting import plots
 
@@ -135,7 +136,7 @@ class Reports(Live, Shown):
         return plots.plot_rewards(summaries.label_rewards(self._model, rewards), ax)
 
     @reads
-    def plot_allocation(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_allocation(self, *, ax: Axes | None = None) -> Axes:
         """Each arm's share of the rows, over time."""
         from bayesband.reporting import plots
 
@@ -148,7 +149,7 @@ class Reports(Live, Shown):
         from bayesband.reporting.bandit_report import render
 
         schema, rows, means = self.schema, self._ledger.completed(), None
-        if len(rows) and not schema.settings and REWARD not in self._model.declaration.deterministics:
+        if len(rows) and not schema.settings and self._model.declaration.reward_is_outcome:
             table = {"arm": schema.arm.labels(rows[ARM]), "reward": rows[schema.outcomes[0].field]}
             means = Log(table, arms=self.arms).arm_means()
         changes = export.changes(self._journal.database) if self._journal else []

@@ -23,7 +23,7 @@ class EngineBeliefs:
     engine: Engine
 
     def __init__(self, problem: Problem, stream: Stream) -> None:
-        self._problem, self._model, self._sign, self._stream = problem, problem.model, problem.sign, stream
+        self._problem, self._model, self.sign, self._stream = problem, problem.model, problem.sign, stream
         self.rng, self.dice = stream.rng, problem.dice
         self.step, self.rounds = len(problem.model.history) + 1, 0
         self.queries: Rows = problem.model.schema.blank((problem.runs, 1))
@@ -43,7 +43,7 @@ class EngineBeliefs:
         finally:
             self._stream = own
 
-    def twin(self, stream: Stream, dice: Array) -> "EngineBeliefs":
+    def twin(self, stream: Stream, dice: Array) -> EngineBeliefs:
         """The same beliefs, with other random numbers."""
         twin = object.__new__(EngineBeliefs)
         vars(twin).update(vars(self), _stream=stream, rng=stream.rng, dice=dice)
@@ -56,7 +56,7 @@ class EngineBeliefs:
         return self._signed(self.engine.draws(self.queries, count, self._stream))
 
     def quantile(self, level: float) -> Array:
-        levels = np.array([level if self._sign > 0 else 1 - level])
+        levels = np.array([level if self.sign > 0 else 1 - level])
         return self._signed(self.engine.quantiles(self._distinct(), levels, self._stream)[0])
 
     def mean(self) -> Array:
@@ -64,7 +64,7 @@ class EngineBeliefs:
 
     def tails(self) -> Tails:
         tails = self.engine.tails(self._distinct(), self._stream)
-        return tails if self._sign > 0 else Scaled(tails, -1.0)
+        return tails if self.sign > 0 else Scaled(tails, -1.0)
 
     def experiment(self, count: int) -> Experiment:
         queries, arms, each = self._distinct(), np.arange(len(self.available)), self._signals.each
@@ -99,4 +99,4 @@ class EngineBeliefs:
         return self.queries if self._model.contextual else self.queries[:, :1]
 
     def _signed(self, rewards: Array) -> Array:
-        return rewards if self._sign > 0 else -rewards
+        return rewards if self.sign > 0 else -rewards

@@ -174,7 +174,7 @@ def _by_arm(name: str, table: Any, arms: Sequence[Any]) -> Array:
         table = table[list(arms)]
     try:
         rows = np.asarray(table, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         rows = np.full(0, np.nan)
     if rows.shape[1:] != (len(arms),) or not len(rows) or not np.isfinite(rows).all():
         raise DataError(f"{name} must be rows of {len(arms)} finite numbers, one for each arm.")

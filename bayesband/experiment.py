@@ -14,13 +14,13 @@ from bayesband.arrays import Array, Rows
 from bayesband.cells import Cells, Codec
 from bayesband.errors import DataError, ImpossibleRowError, StoreError, listing
 from bayesband.frames import as_table
-from bayesband.ledger import Awaited, Decision, Ledger
+from bayesband.ledger import NOT_AN_ARM, Awaited, Decision, Ledger
 from bayesband.model import BanditModel
 from bayesband.model.columns import NUMBERS, Column
 from bayesband.model.fingerprint import fingerprint
 from bayesband.model.schema import Schema
 from bayesband.storage.database import Entry
-from bayesband.storage.export import as_times
+from bayesband.storage.export import with_since
 from bayesband.storage.journal import Kept, moment_before, reads, writes
 from bayesband.storage.settings import Setup, digest, label
 
@@ -52,7 +52,7 @@ class Experiment(Kept):
             key = ledger.size - 1 if ledger.at_desk is decision is not None else ledger.fetch(decision)
             ledger.at_desk, columns = None, ledger.awaited()
             if not columns:
-                self._check_repeat(key, outcome, context)
+                self._check_repeat(decision, key, outcome, context)
                 return
             if type(outcome) in NUMBERS and context is None and len(columns) == 1:
                 ledger.desk_fields[columns[0].field][0, 0] = columns[0].parse_one(outcome)
@@ -138,9 +138,7 @@ class Experiment(Kept):
         keys, records = self._ledger.waiting()
         table = self._ledger.to_table(records, keys, self._has_propensities)
         table = table.drop(columns=["pending", *(name for c in self.schema.outcomes for name in c.headers)])
-        since = as_times(records["at"])
-        table.insert(table.shape[1], "since", since, allow_duplicates=True)
-        return table
+        return with_since(table, records["at"])
 
     @abstractmethod
     def _learn(self, rows: Rows, notes: Array) -> None:
@@ -255,11 +253,11 @@ class Experiment(Kept):
             rows[name] = value
         return self.schema.of_fields(values)
 
-    def _check_repeat(self, key: int, outcome: Any, context: Context) -> None:
-        row = self._ledger.desk
+    def _check_repeat(self, decision: Decision | int, key: int, outcome: Any, context: Context) -> None:
+        row, could_be_arm = self._ledger.desk, not isinstance(decision, Decision) and key in self.arms
         for name, value in self.schema.parse_outcome(outcome, context, self.schema.outcomes).items():
             if not np.array_equal(row[name][0, 0], value):
                 raise DataError(
                     f"Decision {key} already has {name} = {row[name][0, 0].tolist()}, not {value}. "
-                    "If that is wrong, or came from expiry, use correct (--correct)."
+                    "If that is wrong, or came from expiry, use correct (--correct)." + f" {NOT_AN_ARM}" * could_be_arm
                 )

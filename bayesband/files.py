@@ -191,7 +191,7 @@ class Sheet:
     def _read_csv(self) -> tuple[list[str], pd.DataFrame]:
         try:
             text = self._path.read_text(encoding=self._file.encoding)
-        except (UnicodeDecodeError, LookupError):
+        except UnicodeDecodeError, LookupError:
             encoding = self._file.encoding.removesuffix("-sig").upper()
             raise DataError(
                 f'{self._path} is not {encoding} text. Save it as "CSV UTF-8", or give its encoding.'

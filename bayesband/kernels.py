@@ -51,13 +51,16 @@ def _in_python(kernel: Any) -> Callable[..., Any]:
 
 
 class _Notice(event.Listener):
+    def notify(self, happening: Any) -> None:
+        """It hears every compilation in the process, and a generated function has no module."""
+        if str(happening.data["dispatcher"].py_func.__module__).startswith("bayesband."):
+            super().notify(happening)
+
     def on_start(self, happening: Any) -> None:
-        if happening.data["dispatcher"].py_func.__module__.startswith("bayesband."):
-            progress.NOTICE.show("Compiling, once after installing")
+        progress.NOTICE.show("Compiling, once after installing")
 
     def on_end(self, happening: Any) -> None:
-        if happening.data["dispatcher"].py_func.__module__.startswith("bayesband."):
-            progress.NOTICE.clear()
+        progress.NOTICE.clear()
 
 
 event.register("numba:compile", _Notice())

@@ -19,6 +19,8 @@ from bayesband.storage.sources import Sources
 type Awaited = tuple[Column, ...]
 """The columns of a row that are still to come."""
 
+NOT_AN_ARM = "A number here is a decision's id, never an arm."
+_ELSEWHERE = "For rows from elsewhere, use observe."
 _PAGE = 2**14
 """About so many bytes of records are saved together."""
 
@@ -80,9 +82,11 @@ class Ledger:
         """Bring a decision to the desk, and return its id."""
         key, label = decision if isinstance(decision, Decision) else (decision, _ANY)
         if type(key) is not int and not isinstance(key, np.integer):
-            raise DataError(f"Expected a decision, or its id, not {decision!r}. For other rows, use observe().")
+            if isinstance(key, list | tuple | np.ndarray):
+                raise DataError('Give one decision at a time, or use update_batch with a table that has a column "id".')
+            raise DataError(f"Give the decision that you were handed, or its id, not {key!r}. {_ELSEWHERE}")
         if not 0 <= key < self.size:
-            raise DataError(f"There is no decision with id {key}. For rows from elsewhere, use observe().")
+            raise DataError(f"There is no decision with id {key}. {NOT_AN_ARM} {_ELSEWHERE}")
         self.at_desk, start = None, self._reach(key)
         self._desk[:] = self._bytes[start : start + self._width]
         if label is not _ANY and self.schema.arm.positions.get(label) != self.desk_fields[ARM].item():

@@ -72,15 +72,18 @@ class Live(Experiment):
         self._take_in(self._agent.view(rows[None], notes[None]))
 
     def _learn_outcomes(self, rows: Rows, notes: Array) -> None:
-        if self._agent.player.sees_all:
-            policy = self._strategy.policy
-            raise DataError(f"{policy!r} needs every arm's outcome. Use update_all(decision, {{arm: outcome}}).")
+        if self._latest.player.sees_all:
+            raise self._needs_all()
         self._learn(rows, notes)
 
     def _learn_desk(self) -> None:
         if self._latest.player.sees_all:
-            super()._learn_desk()
+            raise self._needs_all()
         self._take_in(self._desk or self._open_desk())
+
+    def _needs_all(self) -> DataError:
+        policy = self._strategy.policy
+        return DataError(f"{policy!r} needs every arm's outcome. Use update_all(decision, {{arm: outcome}}).")
 
     def _take_in(self, plays: Plays) -> None:
         """For the latest agent's view of at least one row. If it fails, nothing is learned."""
@@ -158,9 +161,9 @@ class Live(Experiment):
 
     def _describe(self) -> tuple[Setup, str]:
         model, key = self._describe_model()
-        return model | self._own_rows | self._arguments.describe(self._strategy), key + self._arguments.key(
-            self._strategy
-        )
+        arguments, strategy = self._arguments, self._strategy
+        setup = model | self._own_rows | arguments.describe(strategy, self._model)
+        return setup, key + arguments.key(strategy, self._inference)
 
     def _clear(self) -> None:
         super()._clear()
@@ -231,7 +234,7 @@ class Live(Experiment):
         notes, spent = np.ones(len(queries), NOTES), agent.purse and agent.purse.spent.copy()
         if quietly:
             notes["step"] = agent.step + np.arange(len(queries)) // plays
-            agent.step, agent.rounds = agent.step + len(queries) // plays, agent.rounds + len(queries) // plays
+            agent.advance(len(queries) // plays)
         else:
             available = self._mask(data["available"]) if "available" in data else None
             with cast(RecordingAgent, agent).unrecorded():

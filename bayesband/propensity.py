@@ -37,7 +37,7 @@ class RecordingAgent(Agent):
     ) -> None:
         super().__init__(inference, strategy, runs, seed, **options)
         self.is_recording, self.is_choosing, self.watched = True, False, _Watched(None)
-        self.sign, self.has_settings = strategy.sign, bool(inference.model.schema.settings)
+        self.has_settings = bool(inference.model.schema.settings)
         self._aside, self._words = Stream(generator(seed)), branch(seed, 3).generate_state(3, np.uint64)
         self.plain_player, self._plain_pick = self.player, self._pick
         if self.player.kind != "chances":

@@ -28,6 +28,8 @@ class Watch(NamedTuple):
 
 @runtime_checkable
 class Rule(Protocol):
+    """What `stop=` takes: it says when the best arm is known well enough."""
+
     @property
     def epsilon(self) -> float:
         """A winner is an error if the best arm beats it by more than this."""
@@ -103,7 +105,7 @@ class Budget(Settings):
         counter = _Counter(problem.runs)
         return Watch(partial(self._verdict, counter), counter)
 
-    def _verdict(self, counter: "_Counter", beliefs: Beliefs) -> tuple[Array, None]:
+    def _verdict(self, counter: _Counter, beliefs: Beliefs) -> tuple[Array, None]:
         return counter.counts >= self.outcomes, None
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from helpers import assert_moments, assert_shares, counts, data, logistic_model, start, table
+from numba import njit
 from scipy import stats
 
 import bayesband as bb
@@ -143,7 +144,7 @@ def test_a_reward_counts_once():
 def test_update_needs_one_of_this_bandits_decisions(decision):
     bandit = bernoulli()
     bandit.choose(available=["A"])
-    with pytest.raises(bb.DataError, match=r"observe\(\)|another bandit"):
+    with pytest.raises(bb.DataError, match=r"use observe|another bandit"):
         bandit.update(decision, 1)
 
 
@@ -387,6 +388,11 @@ print(decision.arm, *(bandit.choose().arm for _ in range(9)))
     bandit.update(first := bandit.choose(), 1)
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert list(map(int, printed.split())) == [first.arm, *(bandit.choose().arm for _ in range(9))]
+
+
+def test_other_libraries_generated_functions_still_compile():
+    bb.Bandit(bb.presets.bernoulli(2))
+    assert njit(eval("lambda x: x + 1", {}))(1) == 2
 
 
 def test_a_terminal_is_told_that_a_model_is_being_prepared(capsys, monkeypatch):

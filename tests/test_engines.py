@@ -58,6 +58,7 @@ def robust():
         ("advi", counted, 40),
     ],
 )
+@pytest.mark.long
 def test_calibration_on_rows_that_the_bandit_chose(inference, model, runs):
     """Where the truth comes from the prior, it is as likely to fall at any rank among posterior draws."""
     horizon, last = 15, []

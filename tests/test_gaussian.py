@@ -164,6 +164,7 @@ def test_bayes_ucb_on_a_reward_that_peaks(direction):
 
 
 @pytest.mark.parametrize(("policy", "regret", "se"), [("ts", 37.88, 0.26), ("ucb", 33.07, 0.25)])
+@pytest.mark.long
 def test_linear_regret_matches_an_independent_implementation(policy, regret, se):
     rng, means = np.random.default_rng(1), []
     for seed in range(60):

@@ -75,6 +75,7 @@ def test_a_bad_log_or_target_is_named(table, target, message):
         bb.Log(table).evaluate(target)
 
 
+@pytest.mark.long
 def test_intervals_cover_under_a_contextual_policy():
     rng = np.random.default_rng(0)
     logs = [bb.Log(contextual_log(1500, rng), contexts="age") for _ in range(300)]
@@ -88,6 +89,7 @@ def test_intervals_cover_under_a_contextual_policy():
 
 
 @pytest.mark.parametrize("rates", [(0.5, 0.5), (0.3, 0.6), (0.01, 0.03)])
+@pytest.mark.long
 def test_intervals_cover_under_thompson_sampling(rates):
     logs = [bb.Log(table, arms=[0, 1]) for table in thompson_logs(rates, 500, 300, np.random.default_rng(1))]
     assert_covers([log.evaluate("uniform").estimates for log in logs], np.mean(rates))

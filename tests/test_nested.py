@@ -81,6 +81,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("feed", ["singly", "at once"])
+@pytest.mark.long
 def test_the_posterior_is_the_closed_form(case, feed):
     make, count = CASES[case]
     (model, exact, draw), rng = make(), np.random.default_rng(1)

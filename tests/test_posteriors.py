@@ -15,6 +15,7 @@ CASES = sorted(path.parent for base in (ROOT / "tests", SHARED) for path in base
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
 @pytest.mark.parametrize("feed", ["singly", "at once"])
+@pytest.mark.long
 def test_posterior_agrees_with_nuts(folder, feed):
     case = runpy.run_path(str(folder / "model.py"))
     rows = pd.read_csv(folder / "rows.csv")

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -99,6 +100,7 @@ def test_selected_runs_keep_their_own_rows_and_leave_the_others_alone(build, eng
 @pytest.mark.parametrize(
     "name", ["censored", "funnel", "hurdle", "lkj", "ordinal", "potential", "sites", "unknown_kernel"]
 )
+@pytest.mark.long
 def test_importance_sampling_agrees_with_nuts(name):
     folder = ROOT / "tests/posteriors" / name
     case = runpy.run_path(str(folder / "model.py"))
@@ -141,3 +143,16 @@ def test_importance_sampling_weighs_a_hyperparameter_rightly_without_help():
     mean = np.average(grid, weights=weights)
     assert not any(run.safe for run in sampler._runs)
     assert_moments(taus.T, mean, np.sqrt(np.average((grid - mean) ** 2, weights=weights)), effective=2000)
+
+
+def test_importance_sampling_seldom_needs_particles_on_a_few_rows():
+    inference = choose_inference(BanditModel(bb.presets.hierarchical(4)), "auto", None)
+    starts, rng = [], np.random.default_rng(1)
+    counted = replace(inference, start=lambda *arguments: starts.append(1) or inference.start(*arguments))
+    sampler = for_batches(counted, True).start(100, np.random.SeedSequence(1))
+    for _ in range(3):
+        rows = inference.model.schema.blank((100, 60))
+        rows["arm_idx"], rows["reward"] = rng.integers(4, size=rows.shape), rng.random(rows.shape) < 0.2
+        sampler.update(rows)
+        sampler.sample_each(512, Stream(rng))
+    assert len(starts) <= 5

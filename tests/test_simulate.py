@@ -25,6 +25,7 @@ def simulate(model, policies=BOTH, **options):
         ("bernoulli", bb.ThompsonSampling(), "particles", 600, 28.25, 0.23),
     ],
 )
+@pytest.mark.long
 def test_bayesian_regret_matches_an_independent_implementation(preset, policy, inference, runs, regret, se):
     study = simulate(getattr(bb.presets, preset)(10), {"it": policy}, horizon=1000, runs=runs, inference=inference)
     assert_regret(study, "it", regret, se, limit=3)
@@ -202,3 +203,26 @@ def test_truth_that_the_likelihood_bypasses_is_refused():
     with pytest.raises(bb.DataError, match="reads 'eta' without going through it"):
         simulate(model, truth={"rate": 0.5})
     assert_regret(simulate(model, truth={"eta": [-40, 0, 40]}, horizon=10, runs=100), "uniform", 5)
+
+
+def test_joined_studies_compare_models_run_by_run():
+    flat, sure = bb.presets.bernoulli(3), bb.presets.bernoulli(3, alpha=[90, 1, 1], beta=[10, 99, 99])
+    options = {"truth": flat, "horizon": 50, "runs": 200}
+    right, wrong = (
+        simulate(model, {name: bb.ThompsonSampling()}, **options) for name, model in (("flat", flat), ("sure", sure))
+    )
+    both = bb.Study.join([right, wrong])
+    gaps = (wrong.regret[0, :, -1] - right.regret[0, :, -1]).to_series()
+    assert both.summary().loc["sure", ["difference", "difference_se"]].tolist() == pytest.approx(
+        [gaps.mean(), gaps.sem()]
+    )
+    assert both.allocation.sel(policy="sure").equals(wrong.allocation[0])
+    fixed = {"truth": {"rate": [0.1, 0.2, 0.3]}, "horizon": 5, "runs": 4}
+    models = {"flat": flat, "pooled": bb.presets.hierarchical(3)}
+    joined = bb.Study.join(simulate(model, {name: bb.Uniform()}, **fixed) for name, model in models.items())
+    assert joined.regret.policy.values.tolist() == ["flat", "pooled"]
+    with pytest.raises(ValueError, match="Give each its own name"):
+        bb.Study.join([right, right])
+    for change in ({"truth": sure}, {"horizon": 60}, {"random_seed": 2}):
+        with pytest.raises(ValueError, match="did not face the same problem"):
+            bb.Study.join([right, simulate(sure, bb.Uniform(), **options | change)])

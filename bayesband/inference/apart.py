@@ -35,7 +35,7 @@ def one_arm_of(model: BanditModel, hyperprior: BanditModel | None = None) -> Ban
         for name, outcomes in model.forward.outcomes(parameters, row, rng).items():
             row[name] = outcomes[0, 0]
         apart = single.density.unconstrain(_as_draws(parameters, arms, shared))
-    except (ModelError, CannotDrawError, NotImplementedError):
+    except ModelError, CannotDrawError, NotImplementedError:
         return None
     rows, weights, nothing = np.repeat(row, arms), rng.uniform(1, 2, arms), (row[:0], np.zeros(0))
     rows[ARM] = np.arange(arms)

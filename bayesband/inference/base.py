@@ -67,7 +67,7 @@ class Engine(Sampler):
     (run, decision, arm) or broadcast to it. Only `update` changes what later calls return.
     """
 
-    successor: "Inference | None" = None
+    successor: Inference | None = None
     """What it has handed over to, if it found itself too inaccurate."""
 
     @abstractmethod
@@ -119,7 +119,7 @@ class Inference:
     """Whether each run keeps its own weighted points, which makes many runs slow."""
     beta_arms: bool = field(default=False, repr=False)
     """Whether the arms' rates are independent, with Beta posteriors."""
-    without_history: "Callable[[], Inference]" = field(default=NotImplemented, repr=False, compare=False)
+    without_history: Callable[[], Inference] = field(default=NotImplemented, repr=False, compare=False)
     """The same for the model without its own rows."""
 
     def __str__(self) -> str:

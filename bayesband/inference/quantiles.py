@@ -18,7 +18,7 @@ class SortedDraws:
     Arms whose draws are those of an `earlier` one are not sorted again. That one is then spent.
     """
 
-    def __init__(self, draws: Array, earlier: "SortedDraws | None" = None) -> None:
+    def __init__(self, draws: Array, earlier: SortedDraws | None = None) -> None:
         self._draws, arms = draws, np.arange(draws.shape[1])
         self._order, self._values = np.empty(draws.T.shape, int), np.empty(draws.T.shape)
         if earlier is not None and earlier._draws.shape == draws.shape:

@@ -36,7 +36,7 @@ class Fit:
 
 
 class Fitter(Protocol):
-    def __call__(self, start: "Refitted", count: int, rng: np.random.Generator) -> Fit:
+    def __call__(self, start: Refitted, count: int, rng: np.random.Generator) -> Fit:
         """`count` draws given `start.rows`. Its weighted points are near them."""
 
 

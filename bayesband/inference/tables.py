@@ -36,7 +36,7 @@ class Table:
         shares = weights.reshape(len(parts), *values.shape[:2], 1)
         return cls(values, np.sum(shares * [part.cdf(values) for part in parts], axis=0))
 
-    def scaled(self, scale: Array | float, shift: Array | float = 0.0) -> "Table":
+    def scaled(self, scale: Array | float, shift: Array | float = 0.0) -> Table:
         """Both arguments broadcast to (run, arm)."""
         values, falls = (
             np.atleast_1d(scale)[..., None] * self.values + np.atleast_1d(shift)[..., None],

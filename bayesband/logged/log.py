@@ -1,5 +1,7 @@
 """A log of decisions, as users hand it over, and the questions that they can ask of it."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -105,8 +107,8 @@ class Log(Shown):
 
     def replay(
         self,
-        model: "pm.Model",
-        policy: "Policy | None" = None,
+        model: pm.Model,
+        policy: Policy | None = None,
         *,
         inference: str = "auto",
         direction: Direction = "maximize",

@@ -24,6 +24,7 @@ from bayesband.model.graphs import value_ancestors
 from bayesband.model.probe import Probe
 from bayesband.model.reader import read_declaration
 from bayesband.model.schema import Schema, for_each_arm
+from bayesband.model.slips import warn_of_slips
 from bayesband.model.source import Source
 from bayesband.model.time import TimeColumn
 
@@ -66,6 +67,8 @@ class BanditModel:
             except DataError as error:
                 raise ModelError(f"The model's own data do not fit it. {error}") from None
             self.history[column.field] = values
+        if source is not model:
+            warn_of_slips(declaration, self.forward, probe.row(self.schema.blank(1)))
 
     @property
     def density(self) -> Density:
@@ -153,7 +156,7 @@ class BanditModel:
         other.history = rows
         return other
 
-    def with_arm(self, label: Any, constants: Mapping[str, Any]) -> "BanditModel":
+    def with_arm(self, label: Any, constants: Mapping[str, Any]) -> BanditModel:
         if label in self.schema.arm.positions:
             raise DataError(f"There is already an arm {label!r}.")
         try:
@@ -167,14 +170,14 @@ class BanditModel:
         parameters, transforms = ({n: group[n] for n in names} for group in (whole.parameters, whole.transforms))
         return self.with_declaration(replace(whole, parameters=parameters, transforms=transforms, observed={}))
 
-    def first_arm(self) -> "BanditModel":
+    def first_arm(self) -> BanditModel:
         return self._resized(self._source.first_of("arm"), "arm")
 
-    def covering(self, rows: Rows) -> "BanditModel":
+    def covering(self, rows: Rows) -> BanditModel:
         """This model, carried on to the times of `rows`."""
         return self.over_times(int(rows[TIME].max(initial=0)) + 1) if self.times else self
 
-    def over_times(self, count: int) -> "BanditModel":
+    def over_times(self, count: int) -> BanditModel:
         """This model, with its variables carried on to at least `count` times."""
         if self.times is None or count <= self.times:
             return self
@@ -191,11 +194,11 @@ class BanditModel:
             raise ModelError(f'{advice}. Size its variables with dims="time" alone, not with shape= or steps=.')
         return longer
 
-    def _extended(self, dim: str, labels: list[Any], constants: Mapping[str, Any]) -> "BanditModel":
+    def _extended(self, dim: str, labels: list[Any], constants: Mapping[str, Any]) -> BanditModel:
         return self._resized(self._source.extended(dim, labels, constants), dim).with_history(self.history)
 
     @staticmethod
-    def _resized(source: Source, dim: str) -> "BanditModel":
+    def _resized(source: Source, dim: str) -> BanditModel:
         try:
             resized = BanditModel(source)
             with suppress(NotImplementedError):

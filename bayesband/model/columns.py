@@ -171,7 +171,10 @@ class Column:
             return f"{cell!r} is not a number"
         if not low <= number <= high:
             return f"{cell!r} is outside the range {low:g} to {high:g}"
-        return f"{cell!r} is not a whole number, and the model declares this data or its likelihood as integer"
+        return (
+            f"{cell!r} is not a whole number, and the model declares this data or its likelihood as integer. "
+            "Fractions need data such as np.zeros(0), and for an outcome, a continuous likelihood"
+        )
 
 
 NUMBERS = frozenset({int, float, bool, np.float64, np.int64, np.int32, np.bool_})
@@ -191,7 +194,7 @@ def _to_numbers(cells: Array) -> Array:
     def number(cell: Any) -> float:
         try:
             return np.nan if isinstance(cell, str | bytes | np.datetime64) else float(cell)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return np.nan
         except OverflowError:
             return np.inf

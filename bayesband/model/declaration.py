@@ -54,6 +54,11 @@ class Declaration:
     def contexts(self) -> list[str]:
         return [name for name in self.data if name != ARM and name not in self.outcomes]
 
+    @property
+    def reward_is_outcome(self) -> bool:
+        """Whether the expected reward is just the only outcome's mean."""
+        return REWARD not in self.deterministics
+
     def sole_outcome(self, distribution: type) -> str | None:
         """The outcome's name, if it is one number that enters only through one likelihood of this kind."""
         outcome, family = self._sole

@@ -175,7 +175,7 @@ class Density:
         return lattice
 
     def _values(self, points: Array) -> list[Array]:
-        return list(map(np.asarray, self._split(points), self._value_dtypes))
+        return list(map(np.asarray, self._split(points), self._value_dtypes, strict=True))
 
     def _split(self, points: Array) -> list[Array]:
         return [

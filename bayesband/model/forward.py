@@ -65,34 +65,34 @@ class Forward:
         return Density(self._declaration)
 
     @cached_property
-    def _predictive(self) -> "_Batched":
+    def _predictive(self) -> _Batched:
         return self._for_rows(list(self._declaration.observed.values()))
 
     @cached_property
-    def _row_rewards(self) -> "_Batched":
+    def _row_rewards(self) -> _Batched:
         return self._for_rows([self._declaration.reward])
 
     @cached_property
-    def _prior(self) -> "_Batched":
+    def _prior(self) -> _Batched:
         return _Batched([], list(self._declaration.parameters.values()))
 
     @cached_property
-    def _rewards(self) -> "_Batched":
+    def _rewards(self) -> _Batched:
         return self._for_each_arm([self._declaration.reward])
 
     @cached_property
-    def _likelihood_arguments(self) -> "_Batched":
+    def _likelihood_arguments(self) -> _Batched:
         [rv] = self._declaration.observed.values()
         return self._for_each_arm([pt.broadcast_to(x, (self._arm_count,)) for x in rv.owner.op.dist_params(rv.owner)])
 
     @cached_property
-    def _outcomes(self) -> "_Batched":
+    def _outcomes(self) -> _Batched:
         declaration = self._declaration
         sources = {data: declaration.observed[name] for name, data in declaration.observes.items()}
         return self._for_each_arm([sources[name] for name in declaration.outcomes])
 
     @cached_property
-    def _deterministics(self) -> tuple[list[str], "_Batched"]:
+    def _deterministics(self) -> tuple[list[str], _Batched]:
         declaration = self._declaration
         fixed = {name: v for name, v in declaration.deterministics.items() if not declaration.data_in(v)}
         empty = {v: constant(v, np.zeros((0, *v.type.shape[1:]))) for v in declaration.data.values()}
@@ -105,18 +105,18 @@ class Forward:
             for name, rv in self._declaration.parameters.items()
         }
 
-    def _for_rows(self, outputs: Sequence[Variable]) -> "_Batched":
+    def _for_rows(self, outputs: Sequence[Variable]) -> _Batched:
         """The function of parameters that gives `outputs` on rows that all draws share."""
         leaves = self._parameter_leaves()
         return _Batched(list(leaves.values()), substitute(outputs, leaves), list(self._declaration.data.values()))
 
     def _on_rows(
-        self, function: "_Batched", parameters: Parameters, rows: Rows, rng: np.random.Generator | None
+        self, function: _Batched, parameters: Parameters, rows: Rows, rng: np.random.Generator | None
     ) -> list[Array]:
         arguments = [parameters[name] for name in self._declaration.parameters]
         return function(len(arguments[0]), arguments, rng, self._declaration.columns(rows))
 
-    def _for_each_arm(self, outputs: Sequence[Variable]) -> "_Batched":
+    def _for_each_arm(self, outputs: Sequence[Variable]) -> _Batched:
         """The function of parameters and one context that gives `outputs` on one row for each arm."""
         declaration, data = self._declaration, self._declaration.data
         shapes = {name: (self._arm_count, *variable.type.shape[1:]) for name, variable in data.items()}
@@ -131,7 +131,7 @@ class Forward:
 
     def _call(
         self,
-        function: "_Batched",
+        function: _Batched,
         parameters: Parameters,
         queries: Rows,
         rng: np.random.Generator | None = None,

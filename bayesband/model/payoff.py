@@ -11,7 +11,7 @@ from bayesband.arrays import Array, Rows
 from bayesband.errors import DataError, ModelError
 from bayesband.model.algebra import RowFunction, UnknownFormError
 from bayesband.model.bandit_model import BanditModel
-from bayesband.model.declaration import ARM, REWARD
+from bayesband.model.declaration import ARM
 from bayesband.model.schema import for_each_arm
 from bayesband.model.signals import Signals, categories
 
@@ -30,7 +30,7 @@ class Payoff:
         self._exposures = [column.field for column in schema.contexts if column.exposure]
         self._units = for_each_arm(schema.blank(()), np.arange(len(model.arms)))
         self.exposure = self._exposures[0] if len(self._exposures) == 1 else None
-        self.field = None if REWARD in declaration.deterministics or self._exposures else schema.outcomes[0].field
+        self.field = schema.outcomes[0].field if declaration.reward_is_outcome and not self._exposures else None
         """The outcome, if it is the reward itself."""
         self._by_arm: Array | None = None
         """Each arm's intercept and slopes for one unit, if no other context can change them."""

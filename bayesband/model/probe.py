@@ -101,7 +101,7 @@ class Probe:
         factors = [1, 3, 10**3, 10**8] + [1e-8] * (values.dtype.kind == "f")
         try:
             once, *others = self._evaluate(term, *[self._rows | {name: factor * values} for factor in factors])
-        except (IndexError, OverflowError):
+        except IndexError, OverflowError:
             return False
         return bool(np.any(once) and np.allclose(others, np.outer(factors[1:], once), rtol=1e-6, atol=0))
 

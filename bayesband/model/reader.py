@@ -1,7 +1,7 @@
 """Copies a snapshot's graph into a `Declaration`, and checks the part that each variable plays."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
@@ -10,6 +10,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.basic import CategoricalRV
+from pytensor.tensor.random.op import RandomVariable
 
 from bayesband.errors import ModelError
 from bayesband.model.declaration import ARM, REWARD, Declaration, substitute_groups
@@ -56,7 +57,7 @@ def outcome_mean(rv: Variable) -> Variable | None:
         return pt.broadcast_to((p * pt.arange(p.shape[-1])).sum(-1), rv.shape)
     try:
         return mean(rv)
-    except (NotImplementedError, UndefinedMomentException):
+    except NotImplementedError, UndefinedMomentException:
         return None
 
 
@@ -91,6 +92,9 @@ def _check_roles(declaration: Declaration, dim: str | None) -> None:
                 f'each row. Give it a fixed prior and no "{dim}" dim; noise for each row belongs in the '
                 "likelihood, as in pm.NegativeBinomial or pm.StudentT."
             )
+    for name, rv in declaration.parameters.items():
+        if isinstance(op := rv.owner.op, RandomVariable) and not op.ndim_supp and not any(op.ndims_params):
+            _check_lengths(name, declaration.shapes[name], op.dist_params(rv.owner))
     reward = declaration.reward
     if reward.ndim != 1 or not declaration.data_in(reward):
         raise ModelError(
@@ -107,3 +111,13 @@ def _check_roles(declaration: Declaration, dim: str | None) -> None:
             )
     if ARM not in declaration.data_in(reward):
         raise ModelError("The expected reward is the same for all arms. Index by arm, as in rate[arm_idx].")
+
+
+def _check_lengths(name: str, shape: tuple[int, ...], arguments: Sequence[Variable]) -> None:
+    for argument in arguments:
+        for given, needed in zip(argument.type.shape[::-1], shape[::-1], strict=False):
+            if given not in (None, 1, needed):
+                raise ModelError(
+                    f'The prior of "{name}" has an argument with {given} values for its {needed} entries. '
+                    "Give one value for each, or one for all."
+                )

@@ -13,6 +13,8 @@ from bayesband.frames import as_table
 from bayesband.model.columns import Column
 from bayesband.model.declaration import ARM, TIME
 
+_INSTEAD = "To choose among some arms, pass available=. For several decisions, use choose_batch."
+
 
 class Schema:
     """The columns of a model's rows. `decisive` names the contexts that the expected reward depends on."""
@@ -62,6 +64,10 @@ class Schema:
             for column in self.settings:
                 row[column.field] = column.parse_one(context[column.name])
             return self.outcomes
+        if context is not None and not hasattr(context, "keys"):
+            example = ", ".join(f'"{column.name}": ...' for column in self.contexts)
+            takes = f"Give it by data name, as in {{{example}}}" if example else "This model takes none"
+            raise DataError(f"The first argument is a context, not a {type(context).__name__}. {takes}. {_INSTEAD}")
         given = _merge(context, None if time is None else {"time": time})
         values = self._parse_values(given, self.settings, self.required)
         for name, value in values.items():
@@ -144,7 +150,11 @@ class Schema:
                 raise DataError(f'Name the column "{column.name}", not "{column.field}", and give it labels.')
             if missing := [header for header in headers if header not in table]:
                 if column in required or len(missing) < len(headers):
-                    raise DataError(f"The table has no column {listing(missing)}. It has {listing(table)}.")
+                    needed = listing(dict.fromkeys(header for own in (*required, column) for header in own.headers))
+                    raise DataError(
+                        f"The table has no column {listing(missing)}. It has {listing(table) or 'none'}. "
+                        f"Give it a row for each play, with the columns {needed}."
+                    )
                 continue
             cells = table[headers[0]] if len(headers) == 1 else table[headers]
             if cells.size != len(table) * len(headers):
@@ -186,7 +196,7 @@ class Schema:
                 parsed[column.field] = column.parse_one(entries.reshape(column.shape))
         if unused:
             raise DataError(
-                f"The model has no use here for {listing(unused)}. It takes {_names(allowed) or 'no context'}."
+                f"The model has no use here for {listing(unused)}. It takes {_takes(allowed) or 'no context'}."
             )
         if missing := [column for column in required if column.field not in parsed]:
             example = ", ".join(f'"{column.name}": ...' for column in required)
@@ -224,6 +234,10 @@ def _as_dict(values: Any) -> dict[str, Any]:
     if values is not None and not hasattr(values, "keys"):
         raise DataError(f'Expected values by data name, such as {{"age": 61}}, not {type(values).__name__}.')
     return {} if values is None else dict(values)
+
+
+def _takes(columns: Iterable[Column]) -> str:
+    return ", ".join(f"{c.name!r} (with the entries {listing(c.axes[0])})" if c.axes else repr(c.name) for c in columns)
 
 
 def _names(columns: Iterable[Column]) -> str:

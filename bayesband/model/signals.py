@@ -79,7 +79,7 @@ class Signals:
         repeated = {name: np.repeat(values, draws, axis=0) for name, values in points.items()}
         try:
             outcomes = model.forward.outcomes(repeated, model.schema.blank(1), rng)[field].reshape(2, draws, -1)
-        except (NotImplementedError, CannotDrawError):
+        except NotImplementedError, CannotDrawError:
             return False
         gaps = outcomes.mean(1) - model.forward.rewards(points, model.schema.blank(1))
         return bool(np.mean(gaps**2 * draws / (outcomes.var(1) + 1e-300)) < 5)

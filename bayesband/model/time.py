@@ -32,7 +32,7 @@ class TimeColumn(Column):
         return super().parse_one(value)
 
     @cached_property
-    def _axis(self) -> "_Counted | _Calendar | None":
+    def _axis(self) -> _Counted | _Calendar | None:
         index = self.index
         if isinstance(index[0], date):
             return _Calendar.through(index)
@@ -49,7 +49,7 @@ class TimeColumn(Column):
             return super()._position(label)
         try:
             return self._axis.position(label)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return np.nan
 
     def _explain(self, cell: Any, number: float) -> str:
@@ -90,7 +90,7 @@ class _Calendar:
     as_dates: bool
 
     @classmethod
-    def through(cls, labels: pd.Index) -> "_Calendar | None":
+    def through(cls, labels: pd.Index) -> _Calendar | None:
         index = pd.DatetimeIndex(labels)
         if len(index) < 2 or not index.is_monotonic_increasing:
             return None

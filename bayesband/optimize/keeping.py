@@ -83,7 +83,7 @@ class KeptSearch(Kept):
         return self._task.record
 
     @cached_property
-    def _gp(self) -> "GPMethod":
+    def _gp(self) -> GPMethod:
         from bayesband.optimize.methods.gp import GPMethod
 
         return GPMethod(self._task, *self._gp_options)

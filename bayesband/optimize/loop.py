@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
+from inspect import signature
 from itertools import islice
 from typing import Any
 
@@ -64,6 +65,9 @@ def _run(
     **options: Any,
 ) -> Optimizer:
     check_count("budget", budget, most=10**6)
+    _check_function(function, space)
+    if "direction" in options:
+        raise TypeError("Leave direction= out, and call bb.minimize or bb.maximize.")
     if history is not None and options.get("store") is not None:
         raise ValueError("history= would enter the store again at each run. Add it once, with Optimizer.observe.")
     outcomes = dict.fromkeys([VALUE, *(options.get("limits") or ())], float)
@@ -78,11 +82,14 @@ def _run(
     suggestions = islice(_suggestions(optimizer, unfinished), len(counts))
     evaluations = _here(function, suggestions) if client is None else _on_cluster(function, suggestions, client)
     try:
-        with progress_bar(progressbar) as bar, suppress(KeyboardInterrupt), closing(evaluations):
-            for count, (suggestion, result) in zip(
-                bar.track(counts, description="Optimising"), evaluations, strict=False
-            ):
+        with (
+            progress_bar(progressbar, "Optimising", len(counts)) as bar,
+            suppress(KeyboardInterrupt),
+            closing(evaluations),
+        ):
+            for count, (suggestion, result) in zip(counts, evaluations, strict=False):
                 _tell(optimizer, suggestion, result)
+                bar.update()
                 if count == min(budget, _HOPELESS) and not (table := optimizer.history()).value.notna().any():
                     cause = result if isinstance(result, Exception) else None
                     raise DataError(
@@ -93,6 +100,19 @@ def _run(
         error.add_note("The evaluations so far are in this error's .optimizer.")
         raise
     return optimizer
+
+
+def _check_function(function: Callable[..., Any], space: Mapping[str, Dimension]) -> None:
+    if not callable(function):
+        raise TypeError("The function comes first, and then the space: bb.minimize(function, space).")
+    names = Space(space).dimensions
+    try:
+        signature(function, follow_wrapped=False).bind(**dict.fromkeys(names))
+    except TypeError as error:
+        example = f"def f({', '.join(names)})"
+        raise TypeError(f"The function must take the inputs as keywords, as in {example}: {error}.") from None
+    except ValueError:  # compiled functions need not have a signature
+        pass
 
 
 def _suggestions(optimizer: Optimizer, unfinished: list[int]) -> Iterator[Suggestion]:

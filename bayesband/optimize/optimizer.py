@@ -1,5 +1,7 @@
 """The live optimiser: checks what users pass, keeps their evaluations, and reports on the function."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -20,7 +22,7 @@ from bayesband.optimize.space import Dimension, Space
 from bayesband.optimize.task import Task
 from bayesband.randomness import RandomSeed, branch, generator, seed_sequence
 from bayesband.storage.database import Store
-from bayesband.storage.export import as_times
+from bayesband.storage.export import with_since
 from bayesband.storage.journal import moment_before, reads, writes
 from bayesband.storage.sources import unseen
 
@@ -86,12 +88,12 @@ class Optimizer(KeptSearch, Shown):
         method: str = "gp",
         budget: int | None = None,
         lipschitz: float | None = None,
-        acquisition: "str | Acquisition" = "ei",
-        gp: "GP | None" = None,
+        acquisition: str | Acquisition = "ei",
+        gp: GP | None = None,
         constraints: Callable[..., bool] | Sequence[Callable[..., bool]] = (),
         limits: Limits | None = None,
         initial: int | None = None,
-        device: "str | torch.device" = "cpu",
+        device: str | torch.device = "cpu",
         random_seed: RandomSeed = None,
         store: Store | None = None,
         replay: bool = False,
@@ -172,9 +174,7 @@ class Optimizer(KeptSearch, Shown):
     def pending(self) -> pd.DataFrame:
         """The suggestions without a result, with the time in UTC `since` which each has waited."""
         table = self.history().query("status == 'pending'")[["id", *self._space.dimensions]].reset_index(drop=True)
-        since = as_times([self._record.evaluations[key].asked_at for key in table["id"]])
-        table.insert(table.shape[1], "since", since, allow_duplicates=True)
-        return table
+        return with_since(table, [self._record.evaluations[key].asked_at for key in table["id"]])
 
     @writes
     def expire(self, value: Any, *, older_than: timedelta | str) -> list[int]:
@@ -227,7 +227,7 @@ class Optimizer(KeptSearch, Shown):
         return self._gp.belief().predict(self._points(table), ci_prob).set_axis(table.index)
 
     @reads
-    def posterior(self, params: Any = None, draws: int = 1000) -> "xr.DataTree":
+    def posterior(self, params: Any = None, draws: int = 1000) -> xr.DataTree:
         """For ArviZ: joint draws of the function at the evaluated points, and at a table of other `params`."""
         check_count("draws", draws, most=10**6)
         others = None if params is None else self._points(self._space.as_inputs(params))
@@ -259,7 +259,7 @@ class Optimizer(KeptSearch, Shown):
         )
 
     @reads
-    def plot_convergence(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_convergence(self, *, ax: Axes | None = None) -> Axes:
         """Each value, and the best so far."""
         from bayesband.reporting import optimizer_plots
 

@@ -229,7 +229,7 @@ class PreferenceOptimizer(Kept, Shown):
         taken = np.array([pair.points for pair in self._pairs]).reshape(-1, size)
         return Region(self._space, self._constraints, taken, taken[:0], taken[:0], np.zeros(size), np.ones(size))
 
-    def _belief(self) -> "_Belief":
+    def _belief(self) -> _Belief:
         """Fitted from the kernel's first values each time, so that no report changes what is asked."""
         judged = {key: pair for key, pair in enumerate(self._pairs) if pair.winner}
         if not judged:

@@ -105,7 +105,7 @@ class Process:
         weights = torch.linalg.solve_triangular(self._root(at).T, normals[:, None], upper=True)[:, 0]
         return lambda prediction: prediction.mean + self.covariance(prediction, at) @ weights
 
-    def expecting(self, x: Tensor) -> "Process":
+    def expecting(self, x: Tensor) -> Process:
         """As if the values at `x` had turned out as predicted."""
         if not len(x):
             return self

@@ -71,7 +71,7 @@ class Record:
         self.events: list[tuple[int, bool]] = []
         """In order, the id of each evaluation that was added or completed, and whether it then had its result."""
 
-    def emptied(self) -> "Record":
+    def emptied(self) -> Record:
         twin = copy(self)
         twin.evaluations, twin.events = [], []
         return twin
@@ -125,7 +125,9 @@ class Record:
             )
         numbers = {name: _number(name, value) for name, value in given.items()}
         if bad := [name for name, number in numbers.items() if not math.isfinite(number)]:
-            return Evaluation(params, point, failure, f"{bad[0]} was {numbers[bad[0]]}")
+            return Evaluation(
+                params, point, failure, f"{bad[0]} was {None if given[bad[0]] is None else numbers[bad[0]]}"
+            )
         if missing := [name for name in self.names if name not in given]:
             raise DataError(f"The result has no {listing(missing)}. Give a dict with {listing(self.names)}.")
         return Evaluation(

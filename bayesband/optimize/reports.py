@@ -74,7 +74,7 @@ class Belief:
             measures |= {f"lengthscale[{name}]": own[self.space.spans[name]].min() for name in self.space.varying}
         return pd.Series(measures, dtype=object)
 
-    def posterior(self, others: Array | None, draws: int, rng: np.random.Generator) -> "xr.DataTree":
+    def posterior(self, others: Array | None, draws: int, rng: np.random.Generator) -> xr.DataTree:
         import xarray as xr
 
         count, points = (

@@ -51,7 +51,7 @@ class GPSearch:
         self._outcomes = [Surrogate(GP(), *sizes, None, device) for _ in limits]
         self.surrogates, self.tensor = [self._objective, *self._outcomes], self._objective.tensor
 
-    def copy(self) -> "GPSearch":
+    def copy(self) -> GPSearch:
         """For reports, which must not move the hyperparameters that later suggestions start from."""
         return deepcopy(self, {id(self._space): self._space, id(self.acquisition): self.acquisition})
 

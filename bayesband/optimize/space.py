@@ -150,7 +150,7 @@ class Choice:
         # Any two values lie half the side of the cube apart.
         self._places = np.eye(self.count)[:, : self.width] * (0.5 if self.count == 2 else 0.5**1.5)
 
-    def only_when(self, when: Mapping[str, Any] | None) -> "Choice":
+    def only_when(self, when: Mapping[str, Any] | None) -> Choice:
         return Choice(self.values, when=when)
 
     def parse(self, name: str, value: Any) -> Any:

@@ -143,7 +143,7 @@ class Exp4(_Exploring):
         panel = _Panel(problem, problem.scale(self), self.experts)
         return Player(partial(self._chances, panel), panel, "chances", draws=panel.gains.shape[1])
 
-    def _chances(self, panel: "_Panel", beliefs: Beliefs) -> Array:
+    def _chances(self, panel: _Panel, beliefs: Beliefs) -> Array:
         arms, experts = len(beliefs.available), panel.gains.shape[1]
         rounds = self.horizon or panel.sums[..., COUNT].sum(1, keepdims=True) + 1
         gamma = np.reshape(self.gamma or _default_gamma(arms, experts, rounds), (-1, 1))

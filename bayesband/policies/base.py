@@ -1,5 +1,7 @@
 """What a policy is, what it may ask, and what it is told."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
@@ -45,9 +47,9 @@ class Beliefs(Protocol):
 
     def mean(self) -> Array: ...
 
-    def tails(self) -> "Tails": ...
+    def tails(self) -> Tails: ...
 
-    def experiment(self, count: int) -> "Experiment": ...
+    def experiment(self, count: int) -> Experiment: ...
 
 
 class Experiment(NamedTuple):
@@ -83,10 +85,10 @@ class Plays(NamedTuple):
     sizes: Array | None
     """Each row's exposure, if the model has one. Rewards are for one unit of it."""
 
-    def among(self, positions: Array | slice) -> "Plays":
+    def among(self, positions: Array | slice) -> Plays:
         return Plays._make(None if part is None else part[:, positions] for part in self)
 
-    def weighted(self, factors: Array) -> "Plays":
+    def weighted(self, factors: Array) -> Plays:
         return self._replace(weights=factors * (1.0 if self.weights is None else self.weights))
 
 
@@ -117,7 +119,7 @@ class Player:
     """Whether it needs every arm's outcome in each round."""
     draws: int = 1
     """How many numbers it holds for each arm while it scores a decision."""
-    chances: "Callable[[Odds, Array], Array] | None" = None
+    chances: Callable[[Odds, Array], Array] | None = None
     """For propensities: each arm's probability in a decision that had these scores. By default, a policy that asked
     for draws or random numbers scores the decision many more times, which must not change it."""
 
@@ -148,7 +150,7 @@ class PosteriorPolicy(Protocol):
 
 @runtime_checkable
 class LearningPolicy(Protocol):
-    def start(self, problem: "Problem") -> Player:
+    def start(self, problem: Problem) -> Player:
         """A new player. The policy itself never changes, so it can serve any number of bandits and studies."""
 
 
@@ -160,7 +162,7 @@ def check_policy(policy: Any) -> None:
         raise TypeError(f"A policy is an object such as bb.ThompsonSampling(), not {policy!r}.")
 
 
-def start(policy: Policy, problem: "Problem") -> Player:
+def start(policy: Policy, problem: Problem) -> Player:
     if isinstance(policy, LearningPolicy):
         return policy.start(problem)
     return Player(policy.scores, problem.posterior)

@@ -4,8 +4,9 @@ import math
 from functools import lru_cache, partial
 
 import numpy as np
+import scipy
 from numba import njit
-from scipy import ndimage, special
+from scipy import special
 
 from bayesband.arrays import Array
 from bayesband.lattice import Lattice
@@ -88,5 +89,5 @@ def _normal_node(discount: float, plays: float) -> float:
         # The discrete analogue of a Normal kernel has the right variance even when narrower than the grid.
         reach = 3 + int(6 * np.sqrt(change))
         kernel = special.ive(np.arange(-reach, reach + 1), change)
-        worth = means + discount * ndimage.correlate1d(np.maximum(worth, 0), kernel, mode="nearest")
+        worth = means + discount * scipy.ndimage.correlate1d(np.maximum(worth, 0), kernel, mode="nearest")
     return -float(np.interp(0, worth, means))

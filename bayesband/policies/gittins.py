@@ -41,7 +41,7 @@ class Gittins(Settings):
     def start(self, problem: Problem) -> Player:
         if problem.is_binary:
             return Player(partial(self._binary_scores, *problem.stakes(self)), problem.posterior)
-        noise = problem.payoff.noise if problem.rewards_are_outcomes else None
+        noise = problem.payoff.noise if problem.model.declaration.reward_is_outcome else None
         draws = 3 * _NOISE_DRAWS if noise is None else 1
         return Player(partial(self._normal_scores, noise), problem.posterior, draws=draws)
 

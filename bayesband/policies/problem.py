@@ -11,7 +11,6 @@ from bayesband.arrays import Array
 from bayesband.errors import ModelError, check_number
 from bayesband.inference import Engine, Inference
 from bayesband.inference.forgetting import Forgetful, start_forgetful
-from bayesband.model.declaration import REWARD
 from bayesband.model.payoff import Payoff
 from bayesband.policies.base import Beliefs, Plays, Settings
 
@@ -138,10 +137,6 @@ class Problem:
         self.limits_are_stated |= user.bounds is not None
         self.limits = max(low, lowest), min(high, highest)
         return Scale(low, high - low, True)
-
-    @property
-    def rewards_are_outcomes(self) -> bool:
-        return REWARD not in self.model.declaration.deterministics
 
     @property
     def is_binary(self) -> bool:

@@ -16,7 +16,7 @@ _MOST_ARMS = 200
 
 
 def render(
-    bandit: "Reports",
+    bandit: Reports,
     title: str,
     setup: Sequence[tuple[str, str]],
     means: pd.DataFrame | None,

@@ -67,7 +67,7 @@ def plot_posterior(
 
 
 def plot_convergence(history: pd.DataFrame, sign: int, ax: Axes | None = None) -> Axes:
-    """`sign` is 1 if higher is better. The scale is logarithmic where positive values span two powers of ten."""
+    """`sign` is 1 if higher is better."""
     ax, count, values = new_axes(ax, "Evaluation", "Value"), history.id + 1, history.value
     done, failed = history.status == "done", history.status == "failed"
     best = sign * (sign * values.where(done)).cummax().ffill()
@@ -81,7 +81,7 @@ def plot_convergence(history: pd.DataFrame, sign: int, ax: Axes | None = None) -
         )
     if failed.any():
         marks["failed"] = ax.plot(count[failed], [0.97] * failed.sum(), "kx", transform=ax.get_xaxis_transform())
-    if values.max() > 100 * values.min() > 0:
+    if _is_wide(values):
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     add_legend(ax, [line for [line] in marks.values()], marks, loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
@@ -95,6 +95,11 @@ def _density(belief: Belief, names: Sequence[str], points: Array) -> Array:
         -cdist(points[:, columns], belief.points[:, columns], "sqeuclidean") / (2 * (0.02 * len(names) ** 1.5) ** 2)
     ).sum(1)
     return density / (density.max() or 1)
+
+
+def _is_wide(values: Any) -> bool:
+    """Whether a logarithmic scale shows them better."""
+    return values.max() > 30 * values.min() > 0
 
 
 def _dot(belief: Belief) -> float:
@@ -155,9 +160,9 @@ def _maps(
     }
     for ax, (title, values) in zip(axes, layers.items(), strict=True):
         grid = np.reshape(values, (len(up), len(across)))
-        wide = title != last and grid.max() > 1000 * grid.min() > 0
+        wide = title != last and _is_wide(grid)
         mesh = ax.pcolormesh(
-            *map(_positions, dimensions, (across, up)), grid, cmap="cividis", norm="log" if wide else None
+            *map(_positions, dimensions, (across, up), strict=True), grid, cmap="cividis", norm="log" if wide else None
         )
         ax.figure.colorbar(mesh, ax=ax)
         ax.plot(*(_observed(belief, name) for name in names), "wo", markeredgecolor="black", markersize=_dot(belief))

@@ -1,6 +1,7 @@
 """Each plot draws on the axes that it is given, or on new ones, and returns them."""
 
 from collections.abc import Callable, Sequence
+from importlib.resources import as_file, files
 from itertools import cycle
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -8,12 +9,13 @@ from typing import Any, BinaryIO
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
+from matplotlib import rc_params_from_file
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-# The Okabe-Ito palette, whose colours stay distinct with the common kinds of colour blindness.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#000000")
+with as_file(files("bayesband") / "style.mplstyle") as _path:
+    COLORS = tuple(rc_params_from_file(_path)["axes.prop_cycle"].by_key()["color"])
 LINE_STYLES = ("-", "--", "-.", ":")
 _YELLOW = COLORS[6]
 """Too faint for a line."""
@@ -35,7 +37,7 @@ def plot_regret(regret: xr.DataArray, bounds: xr.DataArray | None = None, ax: Ax
             lines += ax.plot(steps, np.insert(values, 0, 0)[: len(steps)], color="#666666", linewidth=1, dashes=dashes)
         labels += [f"Lower bound: {name}" for name in bounds.bound.values]
     ax.set(xlim=(0, steps[-1]), ylim=(0 if regret.mean("run").min() >= 0 else None, None))
-    outside = len(labels) > 6
+    outside = len(labels) > 5
     add_legend(ax, lines, labels, loc="upper left", bbox_to_anchor=(1, 1) if outside else None)
     return ax
 

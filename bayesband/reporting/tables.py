@@ -7,7 +7,7 @@ import pandas as pd
 def with_errors(table: pd.DataFrame) -> pd.DataFrame:
     """Each column with its `_se` column in brackets. Columns without any value are left out."""
     columns = {
-        name: list(map(with_error, values, table.get(f"{name}_se", 0 * values)))
+        name: list(map(with_error, values, table.get(f"{name}_se", 0 * values), strict=True))
         for name, values in table.items()
         if not name.endswith("_se") and values.notna().any()
     }

@@ -40,7 +40,7 @@ _EXAMPLES = 2
 _MOST_ENTRIES = 12
 
 
-def render(result: "Result", title: str, analysis: "Analysis | None") -> str:
+def render(result: Result, title: str, analysis: Analysis | None) -> str:
     summary, by_arm, by_look = result.summary(), result.by_arm(), result.by_look()
     labels = [result.label(*key) for key in result.cells]
     worst = int(summary.false_positive.argmax())
@@ -80,19 +80,19 @@ def render(result: "Result", title: str, analysis: "Analysis | None") -> str:
     )
 
 
-def _part(table: pd.DataFrame, result: "Result", scenario: str, design: str) -> pd.DataFrame:
+def _part(table: pd.DataFrame, result: Result, scenario: str, design: str) -> pd.DataFrame:
     own = table.xs(scenario)
     return own.xs(design) if len(result.designs) > 1 else own
 
 
-def _differences(result: "Result") -> dict[str, Any] | None:
+def _differences(result: Result) -> dict[str, Any] | None:
     if len(result.designs) == 1:
         return None
     table = with_errors(result.differences())
     return grid(table.set_axis([result.label(*key) for key in table.index]).rename(columns=_HEADINGS).T)
 
 
-def _design(name: str, design: "Design", world: "World") -> dict[str, Any]:
+def _design(name: str, design: Design, world: World) -> dict[str, Any]:
     model = design.plan.model
     parameters = draw_parameters(model, 20_000, np.random.SeedSequence(0))
     rewards = model.average_rewards(parameters, world.population.queries, world.population.weights)
@@ -119,7 +119,7 @@ def _prior_table(model: BanditModel, parameters: Parameters) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=["2.5%", "median", "97.5%"])
 
 
-def _scenario(scenario: "Scenario", world: "World") -> str:
+def _scenario(scenario: Scenario, world: World) -> str:
     truth, parts = scenario.truth, []
     if callable(truth):
         parts.append(f"From {_values(truth(0.0))} for the first patient, to {_values(truth(1.0))} for the last.")
@@ -145,7 +145,7 @@ def _values(values: Mapping[str, Any]) -> str:
     return "; ".join(f"{name} = {text(value)}" for name, value in values.items())
 
 
-def _example(result: "Result", scenario: str, design: str, run: int) -> dict[str, str]:
+def _example(result: Result, scenario: str, design: str, run: int) -> dict[str, str]:
     trial = result.trials.iloc[list(result.cells).index((scenario, design)) * result.runs + run]
     ending = "undecided" if trial.outcome == "max" else f"in {trial.outcome}"
     return {

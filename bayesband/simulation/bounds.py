@@ -6,7 +6,6 @@ from scipy.special import rel_entr
 
 from bayesband.arrays import Array
 from bayesband.model import BanditModel
-from bayesband.model.declaration import REWARD
 from bayesband.model.payoff import Payoff
 
 NAMES = ("Lai-Robbins, asymptotic", "sqrt(KT) / 20, worst case")
@@ -18,7 +17,7 @@ def lower_bounds(model: BanditModel, rewards: Array, sign: int, steps: Array) ->
     Lai and Robbins's is asymptotic: each worse arm is played log(t) / KL times. That is capped at an equal share of
     the plays, or its mean over a prior would be infinite. The other is for the worst truth of each horizon.
     """
-    if REWARD in model.declaration.deterministics or model.contextual:
+    if not model.declaration.reward_is_outcome or model.contextual:
         return None
     arms, best = rewards.shape[1], rewards.max(1, keepdims=True)
     if model.declaration.sole_outcome(BernoulliRV):

@@ -94,7 +94,7 @@ class Casino:
         self.adaptive = type(environment).respond is not Environment.respond
         self.steady, self.benchmark = environment.steady, environment.benchmark
 
-    def open(self, seating: Seating) -> "_Session":
+    def open(self, seating: Seating) -> _Session:
         return _Session(self, seating)
 
 

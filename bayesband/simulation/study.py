@@ -1,7 +1,9 @@
 """The results of a regret study."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Shown):
+    """What `simulate` returns: regret and other measures, by policy and run."""
+
     regret: xr.DataArray
     """(policy, run, step): the summed gaps in true expected reward from the benchmark that `measure` names."""
     best_arm_share: xr.DataArray
@@ -46,6 +50,8 @@ class Study(Shown):
     """(policy, run): whether the stopping rule was met, if there was one."""
     lower_bounds: xr.DataArray | None
     """(bound, step), for steady Bernoulli or Normal arms with one free play in each round."""
+    _gains: xr.DataArray | None
+    """(run, arm): what each arm truly earns, where that never changes."""
 
     @classmethod
     def collect(
@@ -74,8 +80,9 @@ class Study(Shown):
             return np.reshape(counts, (len(scores), len(steps), -1))
 
         floors, likelihood = None, rules.world.likelihood
+        gains = np.concatenate([score["final_rewards"] for score in next(iter(scores.values()))])
         if likelihood and rules.world.steady and rules.plays == 1 and not strategy.costs:
-            floors = bounds.lower_bounds(likelihood, joined("final_rewards")[0], strategy.sign, steps)
+            floors = bounds.lower_bounds(likelihood, gains, strategy.sign, steps)
         return cls(
             regret=label(joined("regret"), "run", "step").rename("regret"),
             best_arm_share=label(joined("best_plays") / np.maximum(joined("plays"), 1), "run"),
@@ -89,7 +96,23 @@ class Study(Shown):
             error=label(joined("error"), "run"),
             stopped=label(joined("stopped"), "run") if strategy.stop else None,
             lower_bounds=None if floors is None else xr.DataArray(floors, {"bound": list(bounds.NAMES), "step": steps}),
+            _gains=xr.DataArray(gains, dims=("run", "arm")) if rules.world.steady else None,
         )
+
+    @classmethod
+    def join(cls, studies: Iterable[Self]) -> Self:
+        """Several studies as one, to compare models as well as policies. They need the same truth and seed."""
+        first, *others = studies = list(studies)
+        names = pd.Index([name for study in studies for name in study.regret.policy.values])
+        if names.has_duplicates:
+            raise ValueError(f"Two studies have a policy {names[names.duplicated()][0]!r}. Give each its own name.")
+        if not all(map(first._faced_the_same, others)):
+            raise ValueError(
+                "These studies did not face the same problem. Give each the same truth=, random_seed, runs and horizon."
+            )
+        by_policy = [name for name, value in vars(first).items() if "policy" in getattr(value, "dims", ())]
+        joined = {name: xr.concat([getattr(study, name) for study in studies], "policy") for name in by_policy}
+        return replace(first, engine=" / ".join(dict.fromkeys(study.engine for study in studies)), **joined)
 
     def summary(self, baseline: str | None = None) -> pd.DataFrame:
         """Means over runs at the horizon, each with its standard error.
@@ -116,7 +139,7 @@ class Study(Shown):
             columns |= {name: table.mean(axis=1), f"{name}_se": table.sem(axis=1)}
         return pd.DataFrame(columns)
 
-    def plot(self, *, bounds: bool = False, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, *, bounds: bool = False, ax: Axes | None = None) -> Axes:
         """Each policy's mean regret by step, with a 95% band for that mean. `bounds` adds the `lower_bounds`."""
         from bayesband.reporting import plots
 
@@ -128,8 +151,8 @@ class Study(Shown):
         return plots.plot_regret(self.regret[..., : self._played], self.lower_bounds if bounds else None, ax)
 
     def plot_allocation(
-        self, policy: str | None = None, *, by: Literal["rank", "arm"] = "rank", ax: "Axes | None" = None
-    ) -> "Axes":
+        self, policy: str | None = None, *, by: Literal["rank", "arm"] = "rank", ax: Axes | None = None
+    ) -> Axes:
         """How one policy, by default the first, shares its plays over time."""
         from bayesband.reporting import plots
 
@@ -142,6 +165,17 @@ class Study(Shown):
         size = f"{self.regret.sizes['run']:,} runs of {self.regret.step[-1].item():,} steps"
         facts = [("engine", self.engine), ("regret", f"against {self.measure}")]
         return [f"Study of {size}, with standard errors", facts, with_errors(self.summary())]
+
+    def _faced_the_same(self, other: Self) -> bool:
+        def setting(study: Self) -> tuple[object, ...]:
+            steps, arms = (study.allocation[dim].values.tolist() for dim in ("step", "arm"))
+            return study.measure, study.stopped is None, study.regret.sizes["run"], steps, arms
+
+        if setting(self) != setting(other):
+            return False
+        if self._gains is None or other._gains is None:
+            return self.truth.equals(other.truth)
+        return np.allclose(self._gains, other._gains, rtol=1e-9, atol=0)
 
     @property
     def _played(self) -> int:

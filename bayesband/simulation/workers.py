@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bayesband.cluster import Client, Cluster
-from bayesband.errors import check_count
+from bayesband.errors import check_count, listing
 from bayesband.progress import progress_bar
 from bayesband.randomness import RandomSeed, seed_sequence
 from bayesband.simulation.checkpoint import Checkpoint
@@ -49,7 +49,7 @@ class Running:
     @classmethod
     def read(cls, random_seed: RandomSeed = None, **options: Any) -> Self:
         if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"There is no argument {min(unknown)!r}.")
+            raise TypeError(f"There is no argument {min(unknown)!r}. Use {listing(Options.__annotations__)}.")
         running = cls(seed_sequence(random_seed), **options)
         if running.cores is not None:
             check_count("cores", running.cores, most=10**4)
@@ -87,12 +87,11 @@ class Workers(ExitStack):
 
     def __init__(self, running: Running, runs: int) -> None:
         super().__init__()
-        self._running, self._bar = running, progress_bar(running.progressbar)
-        self._task = self._bar.add_task("Simulating", total=runs)
+        self._running, self._runs = running, runs
 
     def __enter__(self) -> Self:
         self.enter_context(_one_thread())
-        self.enter_context(self._bar)
+        self._bar = self.enter_context(progress_bar(self._running.progressbar, "Simulating", self._runs))
         return self
 
     def run(self, contenders: Sequence[Contender], estimate: Callable[[], float] | None = None) -> list[list[Any]]:
@@ -107,14 +106,14 @@ class Workers(ExitStack):
         for (contender, number), result in self._play([_Job(c, min(found)) for c, found in saved.items()], None):
             if checkpoints[contender].confirm(saved[contender][number], result):
                 results |= {_Job(contender, i): found for i, found in saved[contender].items()}
-        self._bar.advance(self._task, sum(job.chunk.runs for job in results))
+        self._bar.update(sum(job.chunk.runs for job in results))
 
         jobs = [[_Job(contender, i) for i in range(len(contender.chunks))] for contender in contenders]
         for job, result in self._play([job for own in jobs for job in own if job not in results], estimate):
             results[job] = result
             if checkpoints:
                 checkpoints[job.contender].save(job.number, result)
-            self._bar.advance(self._task, job.chunk.runs)
+            self._bar.update(job.chunk.runs)
         return [[results[job] for job in own] for own in jobs]
 
     def _play(self, jobs: list[_Job], estimate: Callable[[], float] | None) -> Iterator[tuple[_Job, Any]]:

@@ -82,7 +82,7 @@ class ModelWorld:
     def likelihood(self) -> BanditModel:
         return self.truth
 
-    def open(self, seating: Seating) -> "_Session":
+    def open(self, seating: Seating) -> _Session:
         return _Session(self, seating.chunk, seating.luck)
 
     def block(self, truths: Parameters, runs: int, steps: Array, rng: np.random.Generator) -> Block:

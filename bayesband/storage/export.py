@@ -72,6 +72,11 @@ def changes(database: Database) -> list[tuple[str, str]]:
     return [(f"{as_times([at])[0]:%Y-%m-%d %H:%M} UTC", text) for at, text in found]
 
 
+def with_since(pending: pd.DataFrame, seconds: Any) -> pd.DataFrame:
+    """With a last column for when each row began to wait. One of the user's may have the same name."""
+    return pd.concat([pending, pd.DataFrame({"since": as_times(seconds)}, pending.index)], axis=1)
+
+
 def as_times(seconds: Any) -> pd.DatetimeIndex:
     return pd.to_datetime((np.asarray(seconds, float) * 1000).astype(np.int64), unit="ms", utc=True)
 

@@ -51,7 +51,7 @@ def writes[F: Callable[..., Any]](method: F) -> F:
 
 def _guarded(method: Any, writes: bool) -> Any:
     @wraps(method)
-    def guarded(self: "Kept", /, *arguments: Any, **keywords: Any) -> Any:
+    def guarded(self: Kept, /, *arguments: Any, **keywords: Any) -> Any:
         with self._lock:
             if self._journal is None or self._journal.is_inside:
                 return method(self, *arguments, **keywords)
@@ -64,7 +64,7 @@ class Kept(ABC):
     """An object that threads can share, and that a store can keep. Its methods are marked `reads` or `writes`."""
 
     KIND: ClassVar[str]
-    _journal: "Journal | None" = None
+    _journal: Journal | None = None
     _lock: threading.RLock
 
     def _keep(self, store: Store | None, replay: bool, random_seed: RandomSeed) -> None:

@@ -144,7 +144,7 @@ class _Thawer:
         return MethodType(fresh.__func__, self.value(owner, fresh.__self__))
 
     def _as_partial(self, number: int, fresh: Any, *nodes: Any) -> Any:
-        function, arguments, keywords = map(self.value, nodes, (fresh.func, fresh.args, fresh.keywords))
+        function, arguments, keywords = map(self.value, nodes, (fresh.func, fresh.args, fresh.keywords), strict=True)
         return partial(function, *arguments, **keywords)
 
     def _as_seed(self, number: int, fresh: Any, entropy: Any, key: list[int]) -> Any:

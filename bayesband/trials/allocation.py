@@ -26,7 +26,7 @@ class Fixed:
     _: KW_ONLY
     control: ControlShare = None
 
-    def bind(self, arms: Sequence[Any], looks: Array) -> "Allocator":
+    def bind(self, arms: Sequence[Any], looks: Array) -> Allocator:
         ratios = _ratios(self.ratios, arms)
         return Allocator(f"Fixed, {_ratio_text(ratios)}, by an independent draw for each patient", ratios, self.control)
 
@@ -38,7 +38,7 @@ class Blocks:
     size: int | None = None
     ratios: ByArm = 1
 
-    def bind(self, arms: Sequence[Any], looks: Array) -> "Allocator":
+    def bind(self, arms: Sequence[Any], looks: Array) -> Allocator:
         ratios = _ratios(self.ratios, arms)
         size = int(2 * ratios.sum()) if self.size is None else self.size
         check_count("size", size, most=10**6)
@@ -75,7 +75,7 @@ class Adaptive:
     burn_in: int = 0
     rescale: bool = False
 
-    def bind(self, arms: Sequence[Any], looks: Array) -> "Allocator":
+    def bind(self, arms: Sequence[Any], looks: Array) -> Allocator:
         check_count("burn_in", self.burn_in, least=0, most=int(looks[-1]))
         powers = by_look("power", self.power, looks) * (looks >= self.burn_in)
         if not (powers >= 0).all():

@@ -1,5 +1,7 @@
 """Searches for a threshold or a size on one set of simulated patients, and reports the result on another."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -25,7 +27,9 @@ _LARGEST_GROWTH = 100
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Shown):
-    design: "Design"
+    """What `Design.calibrate` and `Design.sample_size` return: the changed design, checked on fresh trials."""
+
+    design: Design
     value: Any
     """The superiority threshold, or the largest number of patients."""
     measure: str
@@ -44,7 +48,7 @@ class Calibration(Shown):
         return [f"{found}. On fresh trials: {with_error(self.achieved, self.achieved_se)}", *self.result._parts()]
 
 
-def find_threshold(design: "Design", nulls: Scenarios, target: float, settings: Settings) -> Calibration:
+def find_threshold(design: Design, nulls: Scenarios, target: float, settings: Settings) -> Calibration:
     rules = design.plan.rules
     moving = [rule for rule in rules if rule.verdict == "superiority" and (rule.thresholds > 0.5).any()]
     if not moving:
@@ -53,7 +57,7 @@ def find_threshold(design: "Design", nulls: Scenarios, target: float, settings: 
         raise ValueError(f"{settings.runs:,} trials are too few to see a false-positive rate of {target:g}.")
     score = ndtri(np.nanmax(moving[0].thresholds))
 
-    def candidate(x: float) -> "tuple[Design, Any]":
+    def candidate(x: float) -> tuple[Design, Any]:
         moved = [rule.stricter(x / score) if rule.verdict == "superiority" else rule for rule in rules]
         first = next(new for new, old in zip(moved, rules, strict=True) if old is moving[0])
         return design.replace(rules=moved), getattr(first, "prob", first)
@@ -61,14 +65,14 @@ def find_threshold(design: "Design", nulls: Scenarios, target: float, settings: 
     return _Search(candidate, nulls, "false_positive", target, settings).run(score, 1.0, (0.1, 5.5), 0.002)
 
 
-def find_size(design: "Design", scenarios: Scenarios, target: float, settings: Settings) -> Calibration:
+def find_size(design: Design, scenarios: Scenarios, target: float, settings: Settings) -> Calibration:
     check_probability("power", target)
     plan = design.plan
     unit = int(np.gcd.reduce([*plan.looks, *plan.joins, *(() if design.periods is None else design.periods)]))
     # Evenly spaced looks stay so, unless that would make the steps in size coarse.
     step = plan.size // unit if plan.size // unit <= plan.size / 20 else 1
 
-    def candidate(x: float) -> "tuple[Design, int]":
+    def candidate(x: float) -> tuple[Design, int]:
         size = step * max(1, round(x * x / step))
 
         def scaled(patients: int) -> int:
@@ -93,7 +97,7 @@ class _Search:
 
     def __init__(
         self,
-        candidate: "Callable[[float], tuple[Design, Any]]",
+        candidate: Callable[[float], tuple[Design, Any]],
         scenarios: Scenarios,
         measure: str,
         target: float,
@@ -143,7 +147,7 @@ class _Search:
             self._tried[repr(value)] = value, self._worst(self._simulate(design, 0))[0]
         return self._tried[repr(value)][1]
 
-    def _simulate(self, design: "Design", patients: int) -> Result:
+    def _simulate(self, design: Design, patients: int) -> Result:
         running = self._settings.running
         settings = replace(self._settings, running=replace(running, seed=branch(running.seed, patients)))
         return simulate_designs({"": design}, self._scenarios, settings)

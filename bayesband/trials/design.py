@@ -91,7 +91,7 @@ class Design(Shown):
         """The covariates over which expected rewards are averaged, if any are stated."""
         return self.contexts if self.population is None else self.population
 
-    def replace(self, **changes: Any) -> "Design":
+    def replace(self, **changes: Any) -> Design:
         """A design with some arguments changed."""
         return replace(self, **changes)
 

@@ -31,6 +31,8 @@ _OVERRUN = 5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(Shown):
+    """What `Design.analyze` returns: the decision at a look, with its reasons."""
+
     decision: str
     """"continue", or how the trial ends: "superiority", "equivalence", "futility" or "max"."""
     winner: Any

@@ -85,7 +85,7 @@ class World:
         """Whether the true rewards differ from one patient's time to another's."""
 
         if target is None:
-            population, self._true_population = map(Population.of, (plan.model, whole), origin.pool())
+            population, self._true_population = map(Population.of, (plan.model, whole), origin.pool(), strict=True)
         else:
             population, self._true_population = (Population.read(model, target) for model in (plan.model, whole))
         self.population = population if population.is_small else self._condense(population)

@@ -30,7 +30,7 @@ class Plan:
     lag: int
     control: int
     allocator: Allocator
-    rules: "tuple[Rule, ...]"
+    rules: tuple[Rule, ...]
     on_success: OnSuccess
     joins: Array
     """For each arm, how many patients are randomised before it opens."""

@@ -27,7 +27,7 @@ ON_SUCCESS = {
 }
 
 
-def make_plan(design: "Design") -> Plan:
+def make_plan(design: Design) -> Plan:
     model = BanditModel(design.model)
     arms, looks = model.arms, _increasing("looks", design.looks)
     if not 2 <= len(arms) <= _MOST_ARMS:
@@ -117,7 +117,7 @@ def _periods(given: Sequence[int] | None, model: BanditModel, looks: Array) -> A
     return np.append(np.zeros(past, int), periods)
 
 
-def _censor(design: "Design", model: BanditModel) -> str:
+def _censor(design: Design, model: BanditModel) -> str:
     declaration = model.declaration
     [likelihood, *others] = declaration.observed.values()
     limits = declaration.data_in(likelihood.owner.inputs[-1]) if isinstance(likelihood.owner.op, CensoredRV) else []

@@ -50,7 +50,7 @@ class Posterior(ABC):
         """Makes a run's answers more precise if chance alone could put one across `threshold`. Says if it did."""
         return False
 
-    def of(self, engine: Sampler) -> "Posterior":
+    def of(self, engine: Sampler) -> Posterior:
         """The same questions, put to another engine."""
         return posterior_of(engine, self._population, self._sign, self.stream)
 

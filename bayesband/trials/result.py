@@ -1,5 +1,7 @@
 """Operating characteristics: the simulated trials, as tables, plots and a report."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,12 +32,12 @@ _DRIFT = 0.6
 class Result(Shown):
     """Tables are indexed by scenario, and by design where several are compared. Each `_se` is a Monte Carlo error."""
 
-    designs: "dict[str, Design]"
+    designs: dict[str, Design]
     scenarios: dict[str, Scenario]
     cells: dict[tuple[str, str], Cell]
     runs: int
     seed: np.random.SeedSequence
-    simulate: "Callable[[Mapping[str, Any]], Result]"
+    simulate: Callable[[Mapping[str, Any]], Result]
     """Runs the same designs under other scenarios, with the same settings and seed."""
 
     @cached_property
@@ -83,7 +85,7 @@ class Result(Shown):
             table[header] = table[header].where(known)
         return table
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, *, ax: Axes | None = None) -> Axes:
         """The distribution of the trial's size: the share of trials that have stopped, by patients randomised."""
         from bayesband.reporting import trial_plots
 
@@ -94,8 +96,8 @@ class Result(Shown):
         return trial_plots.plot_sizes(curves, ax)
 
     def plot_allocation(
-        self, scenario: str | None = None, *, design: str | None = None, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, scenario: str | None = None, *, design: str | None = None, ax: Axes | None = None
+    ) -> Axes:
         """The mean allocation of the trials that are still running."""
         from bayesband.reporting import trial_plots
 
@@ -105,8 +107,8 @@ class Result(Shown):
         return trial_plots.plot_shares(shares, cell.world.timeline.stretches, cell.world.plan.model.arms, ax)
 
     def plot_trial(
-        self, scenario: str | None = None, run: int = 0, *, design: str | None = None, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, scenario: str | None = None, run: int = 0, *, design: str | None = None, ax: Axes | None = None
+    ) -> Axes:
         """Each arm's chance of beating the control, or of being best, through one of the first ten trials."""
         from bayesband.reporting import trial_plots
 
@@ -115,7 +117,7 @@ class Result(Shown):
         ylabel = "P(better than the control)" if plan.controlled else "P(best)"
         return trial_plots.plot_chances(np.array(example.chances), plan.looks, plan.model.arms, ylabel, ax)
 
-    def with_nulls(self) -> "Result":
+    def with_nulls(self) -> Result:
         """Adds a null if there is none, and that null under a rising and a falling time trend."""
         nulls = {name: cell.trials["false_positive"].mean() for (name, _), cell in self.cells.items() if cell.is_null}
         if not nulls and (margin := min(design.plan.margin for design in self.designs.values())) < 0:
@@ -133,7 +135,7 @@ class Result(Shown):
         more = self.simulate({name + " (added)" * (name in self.scenarios): s for name, s in added.items()})
         return replace(self, scenarios=self.scenarios | more.scenarios, cells=self.cells | more.cells)
 
-    def report(self, path: str | Path, *, title: str = "Trial design", analysis: Analysis | None = None) -> "Result":
+    def report(self, path: str | Path, *, title: str = "Trial design", analysis: Analysis | None = None) -> Result:
         """Write one self-contained HTML file. It covers the scenarios of `with_nulls`, whose result is returned."""
         from bayesband.reporting import trial_report
 

@@ -20,7 +20,7 @@ VERDICTS: tuple[Verdict, ...] = ("inferiority", "superiority", "equivalence", "f
 
 
 class Finding(NamedTuple):
-    rule: "Rule"
+    rule: Rule
     threshold: float
     chances: Array
     met: Array
@@ -69,7 +69,7 @@ class Rule:
     def sentence(self, control: str | None) -> str:
         return f"{self.describe(control)} is {'over' if self.over else 'under'} {describe(self.thresholds)}"
 
-    def stricter(self, factor: float) -> "Rule":
+    def stricter(self, factor: float) -> Rule:
         """With the standard score of each threshold above one half multiplied by `factor`."""
         moved = np.where(self.thresholds > 0.5, ndtr(factor * ndtri(self.thresholds)), self.thresholds)
         values = [
@@ -77,7 +77,7 @@ class Rule:
         ]
         return replace(self, prob=values[0] if len(set(values)) == 1 else values)  # type: ignore[type-var]
 
-    def __and__(self, other: "Rule") -> "Rule":
+    def __and__(self, other: Rule) -> Rule:
         return Both(self, other)
 
 
@@ -89,6 +89,14 @@ class Superiority(Rule):
     _: KW_ONLY
     margin: float = 0.0
     verdict = "superiority"
+
+    def check(self, plan: Plan) -> None:
+        is_alone = not any(isinstance(rule, Both) for rule in plan.rules)
+        if is_alone and self.margin <= 0 and (self.thresholds <= 0.1).any():
+            raise ValueError(
+                "Superiority's prob is the posterior probability that an arm must reach, such as 0.975, and not a "
+                "significance level. To aim at a false-positive rate, use design.calibrate."
+            )
 
 
 @dataclass

@@ -68,7 +68,7 @@ class Scenario:
         if any(check_number("accrual", rate, 0) == 0 for rate in self._rates.values()) or min(starts, default=1) > 0:
             raise ValueError("accrual must be above 0 from time 0 on, as in {0: 5, 6: 20}.")
 
-    def timeline(self, plan: Plan) -> "Timeline":
+    def timeline(self, plan: Plan) -> Timeline:
         if plan.follow_up is not None and self.accrual is None:
             raise ValueError("The design follows patients in time, so each scenario needs accrual=.")
         starts, rates = np.array(sorted(self._rates.items()), float).T

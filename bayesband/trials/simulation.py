@@ -38,7 +38,7 @@ class Settings:
         check_count("runs", self.runs, most=10**7)
 
 
-def simulate_designs(designs: "Mapping[str, Design]", scenarios: Scenarios, settings: Settings) -> Result:
+def simulate_designs(designs: Mapping[str, Design], scenarios: Scenarios, settings: Settings) -> Result:
     """All scenarios share their random numbers too, so one's result does not depend on which others are run."""
     first, plans = next(iter(designs.values())), [design.plan for design in designs.values()]
     for plan in plans:
@@ -90,7 +90,7 @@ def _is_value(given: Any) -> bool:
     return np.isscalar(given) or isinstance(given, list | tuple | np.ndarray)
 
 
-def _world(design: "Design", scenario: Scenario, first: "Design") -> World:
+def _world(design: Design, scenario: Scenario, first: Design) -> World:
     choices = (scenario.contexts, first.contexts, design.contexts)
     contexts = next((contexts for contexts in choices if contexts is not None), None)
     true_model = first.model if scenario.model is None else scenario.model
@@ -107,7 +107,7 @@ def _run(world: World, chunk: Chunk) -> dict[str, Any]:
     return asdict(record)
 
 
-def _again(designs: "Mapping[str, Design]", settings: Settings, scenarios: Scenarios) -> Result:
+def _again(designs: Mapping[str, Design], settings: Settings, scenarios: Scenarios) -> Result:
     client = settings.running.client
     if client is not None and client.status != "running":
         settings = replace(settings, running=replace(settings.running, client=None))

@@ -42,7 +42,7 @@ def noisy(function, sd, seed=0):
 
 def regret(result):
     table = result.history()
-    return sum(map(peak, table.x, table.y)) if "y" in table else sum(map(peak, table.x))
+    return sum(map(peak, table.x, table.y, strict=True)) if "y" in table else sum(map(peak, table.x))
 
 
 def tree_loss(model, kernel=None, width=None, depth=None):

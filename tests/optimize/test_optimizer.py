@@ -60,8 +60,8 @@ def test_failures_are_recorded_never_best_and_avoided(failure):
 
 
 def test_a_function_that_always_fails_is_reported_with_its_error():
-    with pytest.raises(bb.DataError, match=r"All 20 evaluations failed.*unexpected keyword argument 'x'"):
-        minimize(lambda y: y, X, 50)
+    with pytest.raises(bb.DataError, match=r"All 20 evaluations failed.*division by zero"):
+        minimize(lambda x: x / 0, X, 50)
 
 
 def test_ctrl_c_keeps_what_was_evaluated():
@@ -338,11 +338,6 @@ def test_plots_show_the_best_point(names, panels):
     assert axes[0].lines[-1].get_xdata()[0] == (MIXED["kind"].values.index(best) if first == "kind" else best)
     assert optimizer.plot_convergence().lines[1].get_ydata()[-1] == optimizer.history().value.min()
     plt.close("all")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")
-def test_cuda_finds_the_optimum():
-    assert minimize(bowl, XY, 20, device="cuda").best.value < 1e-3
 
 
 def test_gp_bandit_has_the_kernel_s_prior_and_a_regret_study():

@@ -37,6 +37,7 @@ def play(bandit, steps, rates=(0.1, 0.9, 0.3), **query):
 
 @EVERY
 @pytest.mark.parametrize("prior", [1, 0.001])
+@pytest.mark.long
 def test_equal_arms_are_chosen_equally(policy, prior):
     model = bb.presets.bernoulli(list("ABC"), alpha=prior, beta=prior)
     one_by_one, together = bandit_for(policy, model), bandit_for(policy, model)

@@ -17,6 +17,7 @@ MODEL = bb.presets.bernoulli(["A", "B"])
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+@pytest.mark.long
 def test_200_kills_of_four_writers_lose_nothing_and_count_nothing_twice(tmp_path):
     command = [sys.executable, "-W", "ignore", Path(__file__).with_name("kills.py"), tmp_path, "200"]
     result = subprocess.run(command, capture_output=True, text=True)

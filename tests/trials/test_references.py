@@ -53,6 +53,7 @@ ADAPTR = [
 
 
 @pytest.mark.parametrize(("design", "truth", "figures"), ADAPTR)
+@pytest.mark.long
 def test_designs_agree_with_adaptr(design, truth, figures):
     summary = simulate_trials(design(), truth, 10_000).summary().iloc[0]
     assert summary.index[0] == "false_positive"
@@ -64,6 +65,7 @@ def test_designs_agree_with_adaptr(design, truth, figures):
     ("difference", "success", "futility", "n"),
     [(0, 0.002, 0.8035, 68.1), (2, 0.017, 0.3349, 97.6), (7, 0.6372, 0.0024, 75.4)],
 )
+@pytest.mark.long
 def test_design_agrees_with_gerber_and_gsponer(difference, success, futility, n):
     """doi:10.18637/jss.v069.i11. Their table is interpolated, for which 0.004 is allowed."""
     with start(["control", "treated"], float) as (model, arm_idx, reward):
@@ -88,6 +90,7 @@ def under_drift(model, allocation, runs):
 
 
 @pytest.mark.parametrize(("allocation", "rate"), [(trials.Fixed(), 0.024), (trials.Adaptive(), 0.157)])
+@pytest.mark.long
 def test_drift_inflates_false_positives_only_under_adaptive_shares(allocation, rate):
     """The rates are from a separate implementation, with 50,000 trials."""
     summary = under_drift(bb.presets.bernoulli(2), allocation, 4000)
@@ -95,6 +98,7 @@ def test_drift_inflates_false_positives_only_under_adaptive_shares(allocation, r
     assert_close(summary.false_positive, rate, se, limit=3)
 
 
+@pytest.mark.long
 def test_period_adjusted_model_holds_the_rate_under_drift():
     summary = under_drift(bb.presets.period_adjusted(2), trials.Adaptive(), 1500)
     assert summary.false_positive + 2 * summary.false_positive_se < 0.03

@@ -145,6 +145,7 @@ def lognormal_survival():
         lognormal_survival,
     ],
 )
+@pytest.mark.long
 def test_under_its_own_prior_an_adaptive_trial_is_unbiased_and_covers(build):
     """Stopping and adaptive shares do not disturb this, so any error in patients or posteriors shows."""
     model, contexts = build()
@@ -266,6 +267,7 @@ def test_bad_scenarios_are_refused(scenarios, message):
         z_test().simulate(scenarios, **QUIET)
 
 
+@pytest.mark.long
 def test_threshold_is_calibrated_on_the_worst_null_and_confirmed_on_fresh_trials():
     """Pocock's boundary for five looks at a one-sided 2.5% is 2.413. The second null has fewer false positives."""
     nulls = {"harm": {"mean": [0, -0.2]}, "equal": {"mean": 0}}
@@ -294,6 +296,7 @@ def test_thresholds_by_look_keep_their_shape():
 
 
 @pytest.mark.parametrize("start_at", [20, 2000])
+@pytest.mark.long
 def test_sample_size_of_a_z_test(start_at):
     scenarios = {"null": {"mean": 0}, "small": {"mean": [0, 0.3]}, "large": {"mean": [0, 1]}}
     found = z_test(looks=[start_at]).sample_size(scenarios, 0.8, runs=5000, **QUIET)

@@ -60,7 +60,7 @@ class BetaFamily(Family):
     def log_normalizer(self, state: State) -> Array:
         return special.betaln(*state)
 
-    def marginals(self, state: State) -> "Beta":
+    def marginals(self, state: State) -> Beta:
         return Beta(*state)
 
 

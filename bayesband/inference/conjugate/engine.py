@@ -101,7 +101,7 @@ class ConjugateEngine(Engine):
         parameters = self._family.sample(self._state, draws, stream)
         return {name: values.reshape(-1, *values.shape[2:]) for name, values in parameters.items()}
 
-    def _marginals(self, queries: Rows) -> "Signal | _Scaled | None":
+    def _marginals(self, queries: Rows) -> Signal | _Scaled | None:
         linear = self._linear
         if linear is None:
             return None

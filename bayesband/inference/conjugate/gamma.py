@@ -60,7 +60,7 @@ class GammaFamily(Family):
         shape, rate = state
         return special.gammaln(shape) - shape * np.log(rate)
 
-    def marginals(self, state: State) -> "Gamma | InverseGamma":
+    def marginals(self, state: State) -> Gamma | InverseGamma:
         return InverseGamma(*state) if self._waits else Gamma(*state)
 
 

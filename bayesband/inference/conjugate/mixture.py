@@ -63,11 +63,11 @@ class MixtureFamily(Family):
         name = self.variables[0].name
         return {name: self._pick(state, [p.sample(own, draws, stream)[name] for p, own in self._each(state)], stream)}
 
-    def marginals(self, state: State) -> "Mixture":
+    def marginals(self, state: State) -> Mixture:
         return Mixture(self._weights(state), [part.marginals(own) for part, own in self._each(state)])
 
     def _each(self, state: State) -> Iterator[tuple[Family, State]]:
-        return zip(self._parts, batched(state, len(state) // len(self._parts)), strict=True)
+        return zip(self._parts, batched(state, len(state) // len(self._parts), strict=True), strict=True)
 
     def _weights(self, state: State) -> Array:
         logs = [

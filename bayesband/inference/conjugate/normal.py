@@ -94,7 +94,7 @@ class NormalFamily(Family):
         _, weight, _, rate = state
         return -np.log(weight) / 2 - rate
 
-    def marginals(self, state: State) -> "StudentT":
+    def marginals(self, state: State) -> StudentT:
         center, weight, shape, rate = state
         if self._known:
             return StudentT(None, center, weight**-0.5)

@@ -21,10 +21,10 @@ class Belief(NamedTuple):
     mean: Array
     root: Array
 
-    def copy(self) -> "Belief":
+    def copy(self) -> Belief:
         return Belief(self.mean.copy(), self.root.copy())
 
-    def select(self, members: Array) -> "Belief":
+    def select(self, members: Array) -> Belief:
         return Belief(self.mean[members], self.root[members])
 
     def project(self, features: Array) -> tuple[Array, Array]:
@@ -86,10 +86,10 @@ class Step(NamedTuple):
         mean = np.matvec(self.matrix, belief.mean) + self.drift
         return Belief(_finite(mean), _compact(_finite(self.matrix @ belief.root), self.noise))
 
-    def then(self, later: "Step") -> "Step":
+    def then(self, later: Step) -> Step:
         return Step(_finite(later.matrix @ self.matrix), *later.apply(Belief(self.drift, self.noise)))
 
-    def reverse(self, belief: Belief) -> "Step":
+    def reverse(self, belief: Belief) -> Step:
         """The step back: from the later state to the earlier one, about which `belief` was held."""
         size = belief.mean.shape[1]
         earlier = np.concatenate([belief.root, np.zeros_like(self.noise)], axis=2)

@@ -90,7 +90,7 @@ class MixtureEngine(GaussianEngine):
     def _by_run(self, errors: Array, chain: Chain) -> Array:
         return np.array([self._values.weights @ np.fmin(errors, 1) + (self._values.effective < 15)])
 
-    def _for_reports(self) -> "MixtureEngine":
+    def _for_reports(self) -> MixtureEngine:
         usual = self._values.count
         work = max(1, self.chain.count) * usual * (self._structure.size**2 + 1000)
         count = min(1024, usual * 2 ** int(np.log2(max(1, _REPORT_WORK / work))))

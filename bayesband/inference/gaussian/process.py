@@ -30,12 +30,12 @@ class Dynamics(NamedTuple):
     noise: Array
 
     @classmethod
-    def still(cls, size: int) -> "Dynamics":
+    def still(cls, size: int) -> Dynamics:
         """Standard Normal variables that never move."""
         return cls(np.zeros(size), np.eye(size), np.eye(size), np.zeros(size), np.zeros((size, 0)))
 
     @classmethod
-    def join(cls, parts: Sequence["Dynamics"]) -> "Dynamics":
+    def join(cls, parts: Sequence[Dynamics]) -> Dynamics:
         fields = zip(*parts, strict=True)
         return cls(
             *(np.concatenate(field) if field[0].ndim == 1 else scipy.linalg.block_diag(*field) for field in fields)

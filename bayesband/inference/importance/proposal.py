@@ -125,8 +125,8 @@ def _step(means: Array, roots: Array, offsets: Array, values: Array, gradients: 
             ahead, behind = gradients[i, first + 2 * axis], gradients[i, first + 2 * axis + 1]
             pull[j] += (ahead + behind) * root[i, j] / (2 * size)
             curvature[axis, j] += (behind - ahead) * root[i, j] / (2 * np.sqrt(size))
-        height = values[first : first + 2 * size].mean() + np.trace(curvature) / 2
-        if not np.isfinite(height + pull.sum()):
+        height, bend = values[first : first + 2 * size].mean(), np.trace(curvature)
+        if not np.isfinite(height + bend + pull.sum()):
             continue
         # Cholesky's factor, applied as it is found. A floor keeps a flat or convex direction from growing too fast.
         settled[member] = True
@@ -149,5 +149,6 @@ def _step(means: Array, roots: Array, offsets: Array, values: Array, gradients: 
             means[member, i] += root[i, j] * pull[j] * min(1, _LONGEST_STEP / np.sqrt(length))
         settled[member] &= length < size + 2
         if np.isfinite(length + offsets[member]):
-            log_masses[member] = height + length / 2 + offsets[member]
+            # A member that has run off to a flat tail would otherwise promise more than all the rest.
+            log_masses[member] = height + min(bend + length, 4 * size + _LONGEST_STEP**2) / 2 + offsets[member]
     return log_masses, settled

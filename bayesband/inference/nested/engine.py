@@ -33,7 +33,7 @@ class _Seen(NamedTuple):
     tally: Tally
     recent: bytes = b""
 
-    def merged(self) -> "_Seen":
+    def merged(self) -> _Seen:
         return _Seen(self.tally.add(np.frombuffer(self.recent, self.tally.rows.dtype))) if self.recent else self
 
 

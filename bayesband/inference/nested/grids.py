@@ -49,7 +49,7 @@ class Grids(NamedTuple):
         grids.log_masses[some] = -np.inf
         return grids
 
-    def times(self, factors: Array, tops: Array) -> "Grids | None":
+    def times(self, factors: Array, tops: Array) -> Grids | None:
         """Each density times `scaled` factors at its nodes, unless the grids would no longer suit them all."""
         weights = self.weights * factors
         log_totals, _, is_astray = _reframe(weights, self.frames)

@@ -114,16 +114,11 @@ class ArmsEngine(Engine):
 
     def _learn(self, run: int, arm: int, rows: Rows, positions: list[int]) -> Cloud:
         """A new cloud, so that the old one stands if any arm's rows are refused."""
-        old = self._clouds[run].get(arm)
-        cloud = self._fresh.fork(branch(self._seed, 1, run, arm)) if old is None else old.fork()
+        cloud = self._clouds[run].get(arm) or self._fresh.fork(branch(self._seed, 1, run, arm))
         try:
-            if len(positions) == 1:
-                cloud.learn_one(rows[positions[0]].tobytes())
-            else:
-                cloud.learn(rows[positions])
+            return cloud.knowing(rows[positions])
         except ImpossibleRowError as error:
             raise ImpossibleRowError(positions[error.row]) from None
-        return cloud
 
     def _rewards(self, run: int, queries: Rows, stream: Stream) -> Iterator[Array]:
         """Each arm's particles are rotated by its own amount, so that arms are independent in a draw."""

@@ -12,6 +12,7 @@ from numba import njit
 from pytensor.tensor.random.basic import BernoulliRV, NormalRV
 
 from bayesband.arrays import Array, Parameters, Rows
+from bayesband.errors import ImpossibleRowError
 from bayesband.inference.particles.population import Population
 from bayesband.inference.particles.tempering import FLOOR, REFRESH
 from bayesband.inference.quantiles import SortedDraws
@@ -20,6 +21,7 @@ from bayesband.randomness import branch, generator
 
 _REMEMBERED_ROWS = 128
 _ASTONISHING = 10
+_FEW, _FEW_RECURRING = 6, 100
 _ARM_AND_OUTCOME = Struct("qd")
 
 
@@ -97,7 +99,7 @@ class Cloud:
         likelihood, top = self.positions.likelihood(key)
         effective = _reweight(self.weights, likelihood, weights := self._spare)
         if top < self._expected - _ASTONISHING or not effective >= FLOOR:
-            self.learn(np.frombuffer(key, self._model.schema.dtype))
+            self._learn(np.frombuffer(key, self._model.schema.dtype))
             return
         if effective >= REFRESH:
             self.weights, self._spare = weights, self.weights
@@ -107,7 +109,20 @@ class Cloud:
         if top > self._expected:
             self._expected = top
 
-    def learn(self, rows: Rows) -> None:
+    def knowing(self, rows: Rows) -> Self:
+        """A new cloud that also has these rows. A few go in one by one, which is quicker, and more if they recur."""
+        twin = self.fork()
+        if len(rows) > (_FEW_RECURRING if self._recurring else _FEW):
+            twin._learn(rows)
+            return twin
+        for position, key in enumerate(row_keys(rows)):
+            try:
+                twin.learn_one(key)
+            except ImpossibleRowError:
+                raise ImpossibleRowError(position) from None
+        return twin
+
+    def _learn(self, rows: Rows) -> None:
         """Rows far less likely than the likeliest so far may belong to another mode. Heavy tails can hide that."""
         tops = self._model.density.log_likelihood(self._settled.points, rows[:: 1 + len(rows) // 64]).max(0)
         astonished = self._astonished + int((tops < self._expected - _ASTONISHING).sum())

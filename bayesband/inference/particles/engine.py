@@ -71,8 +71,7 @@ class ParticleEngine(Engine):
             for cloud, key in zip(self._clouds, row_keys(rows), strict=True):
                 cloud.learn_one(key)
         elif rows.size:
-            for cloud, some in zip(self._clouds, rows, strict=True):
-                cloud.learn(some)
+            self._clouds = [cloud.knowing(some) for cloud, some in zip(self._clouds, rows, strict=True)]
         _mark_played(self._unplayed, rows[ARM])
         self._report = None
 

@@ -56,10 +56,10 @@ class _State(NamedTuple):
             gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
         return cls(points, density, gradient)
 
-    def take(self, indices: Array) -> "_State":
+    def take(self, indices: Array) -> _State:
         return _State(*(part.T.take(indices, axis=-1).T for part in self))
 
-    def view(self, some: slice) -> "_State":
+    def view(self, some: slice) -> _State:
         return _State(*(part[some] for part in self))
 
     def accept(self, proposal: Self, log_ratio: Array, rng: np.random.Generator) -> Array:

@@ -26,7 +26,7 @@ class Cell:
         axis = self.depth % len(place)
         return int(place[axis] >= self.centre[axis])
 
-    def half(self, side: int) -> "Cell":
+    def half(self, side: int) -> Cell:
         """A new cell for that half."""
         halvings, axis = divmod(self.depth, len(self.centre))
         moved = self.centre[axis] + (side - 0.5) * 2.0 ** (-1 - halvings)
