@@ -11,7 +11,7 @@ type Facts = list[tuple[str, Any]]
 """Headings and their text. Those with none are left out."""
 type Part = str | Facts | pd.DataFrame
 
-_LEFT = 'style="text-align: left; vertical-align: top"'
+_LEFT = 'style="text-align: left; vertical-align: top; padding-right: 1em"'
 
 
 class Shown(ABC):
