@@ -91,7 +91,9 @@ class Reports(Live, Shown):
             columns = summaries.from_draws(self._average_rewards(queries), self._strategy.sign, ci_prob)
         else:
             columns = summaries.from_marginals(exact, self._strategy.sign, ci_prob)
-        counts = np.bincount(self._ledger.completed()[ARM], minlength=len(self.arms))
+        rows = self._ledger.completed()
+        checking.warn_of_scale(self._model, rows, columns["mean"])
+        counts = np.bincount(rows[ARM], minlength=len(self.arms))
         return pd.DataFrame({"n": counts, **columns}, index=self.schema.arm.index)
 
     @reads

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pytensor.tensor.random.basic import NormalRV
 
 from bayesband.arrays import Array, Parameters, Rows
-from bayesband.errors import CannotDrawError
+from bayesband.errors import CannotDrawError, warn
 from bayesband.inference import draw_parameters
 from bayesband.model import ARM, BanditModel
+from bayesband.model.payoff import Payoff
 from bayesband.randomness import seed_sequence
 from bayesband.summaries import best_share, label_draws, label_variables
 
@@ -61,3 +63,17 @@ def gap_to_nuts(
     }
     own = {f"nuts_{name}": value for name, value in nuts.measure(trace).items()}
     return {name: float(np.abs(gap).max()) for name, gap in gaps.items()} | own
+
+
+def warn_of_scale(model: BanditModel, rows: Rows, means: Array) -> None:
+    """If recent Normal outcomes are far further from their arms' posterior `means` than a known noise allows."""
+    if not len(rows) or model.contextual or not model.declaration.reward_is_outcome:
+        return
+    outcome, rows = model.declaration.sole_outcome(NormalRV), rows[-1000:]
+    if outcome and (noise := Payoff(model).noise) is not None:
+        distance = np.median(np.abs(rows[outcome] - means[rows[ARM]]) / noise[rows[ARM]])
+        if distance > 5:
+            warn(
+                f"Outcomes are typically {distance:.0f} standard deviations from the model's means, so its intervals "
+                "are wrong. Give the priors and the noise in the data's units: a preset takes mu, sigma and noise."
+            )

@@ -1,9 +1,11 @@
 """The errors that bayesband raises on purpose. Each leaves the object that raised it unchanged."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 
@@ -88,3 +90,8 @@ def listing(items: Any, most: int = 12) -> str:
     if len(labels) > most:
         labels = [*labels[: most - 2], f"... ({len(labels)} in all)", labels[-1]]
     return ", ".join(labels)
+
+
+def warn(message: str) -> None:
+    """At the user's own line."""
+    warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parent),), stacklevel=2)

@@ -104,6 +104,9 @@ class Experiment(Kept):
         given, filled = schema.parse_table(table, [schema.arm, *needed], needed)
         rows, (_, firsts, groups) = self._completed(records, given), np.unique(keys, True, True)
         settled = rows[firsts[groups]]
+        if censor := schema.marked_censor(table):
+            given[censor.field] = schema.limits_for_events(table, rows, censor)
+            filled.add(censor.field)
         for column in schema.of_fields(filled):
             if len(wrong := np.argwhere(settled[column.field] != given[column.field])):
                 row, key = table.index[wrong[0, 0]], keys[wrong[0, 0]]

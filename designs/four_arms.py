@@ -9,7 +9,11 @@ design = trials.Design(
     control="standard care",
     direction="minimize",
     allocation=trials.Adaptive(floor=0.1, control="sqrt"),
-    rules=[trials.Inferiority(0.01), trials.Superiority(0.99), trials.Futility(0.03, 0.9, first_control_only=True)],
+    rules=[
+        trials.Inferiority(0.01),
+        trials.Superiority(0.99),
+        trials.Futility(0.9, margin=0.03, first_control_only=True),
+    ],
     on_success="promote",
 )
 

@@ -8,7 +8,7 @@ design = trials.Design(
     looks=range(150, 901, 150),
     control="placebo",
     allocation=trials.Blocks(),
-    rules=[trials.Superiority(0.995), trials.Futility(0.05, 0.95, binding=False)],
+    rules=[trials.Superiority(0.995), trials.Futility(0.95, margin=0.05, binding=False)],
     on_success="graduate",
     joins={"late": 300},
 )

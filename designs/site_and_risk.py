@@ -25,7 +25,7 @@ design = trials.Design(
     control="placebo",
     direction="minimize",
     allocation=trials.Adaptive(power=0.5, floor=0.3),
-    rules=[trials.Superiority(0.99), trials.Futility(0.02, 0.9)],
+    rules=[trials.Superiority(0.99), trials.Futility(0.9, margin=0.02)],
 )
 
 usual = {"base": -1.5, "by_site": [0.6, -0.5, -0.1, 0.0], "slope": 0.5}

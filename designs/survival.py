@@ -18,7 +18,7 @@ design = trials.Design(
     looks=[200, 300, 400],
     control="standard",
     allocation=trials.Blocks(4),
-    rules=[trials.Superiority([0.999, 0.995, 0.978]), trials.Futility(0, 0.8)],
+    rules=[trials.Superiority([0.999, 0.995, 0.978]), trials.Futility(0.8)],
     follow_up=12,
 )
 

@@ -44,6 +44,13 @@ def design(looks=(50, 100), **options):
     return trials.Design(ABC, looks, **options)
 
 
+def calibrated(null):
+    with start(outcome=float) as (model, arm_idx, reward):
+        pm.Normal("y", pm.Normal("base") + pm.Normal("effect") * arm_idx, observed=reward, dims="obs")
+    draft = trials.Design(model, [60], control="A", rules=[trials.Superiority(0.9)])
+    return draft.calibrate({"null": null}, 0.1, runs=1000, random_seed=1, progressbar=False).value
+
+
 def minimize(function, space=SPACE, **options):
     bb.minimize(function, space, budget=3, progressbar=False, **options)
 
@@ -89,7 +96,13 @@ MISTAKES = {
     "running totals of patients, so they must increase": lambda: design([100, 100, 100]),
     "not a significance level": lambda: design(control="A", rules=[trials.Superiority(0.025)]),
     'Give scenarios by name, such as {"null"': lambda: design().simulate({"rate": [0.1, 0.2, 0.3]}),
-    "Use 'random_seed'": lambda: design().simulate({"null": {"rate": 0.1}}, seed=1),
+    "Give a margin as margin=": lambda: design(control="A", rules=[trials.Futility(0.03)]),
+    "10 percentage points are 0.1": lambda: design(control="A", rules=[trials.Superiority(0.975, margin=-10)]),
+    "'runs', 'random_seed'": lambda: design().simulate({"null": {"rate": 0.1}}, seed=1),
+    "Use 'nulls', 'false_positive'": lambda: design().calibrate({"null": {"rate": 0.1}}, alpha=0.05),
+    "each trial draws 'effect', and in some an arm is truly better. Give those values too": lambda: calibrated(
+        {"base": 0}
+    ),
     # Optimisation
     "a bb.Float, bb.Int or bb.Choice": lambda: bb.Optimizer({"x": (0, 1)}),
     "The function comes first": lambda: minimize(SPACE, abs),
@@ -126,3 +139,23 @@ def test_what_only_resembles_a_mistake_passes_quietly():
         built(lambda a, rows: pm.Bernoulli("y", means(0.3, 0.1)[a], **rows))
         built(lambda a, rows: pm.Bernoulli("y", pm.Deterministic("expected_rewards", rates())[a], **rows))
         design(control="A", rules=[trials.Superiority(0.9) & trials.Superiority(0.05)])
+        design(control="A", rules=[trials.Futility(0.9, margin=0.5)])
+        normal_summary(mu=100, sigma=20, noise=15)
+
+
+def test_a_null_may_leave_a_nuisance_to_its_prior():
+    # The control's two rivals share one effect, so a level of 0.1 needs a threshold near 0.9.
+    assert calibrated({"effect": 0}) == pytest.approx(0.9, abs=3 * np.sqrt(0.1 * 0.9 / 1000))
+
+
+def normal_summary(**priors):
+    bandit = bb.Bandit(bb.presets.normal(2, **priors))
+    bandit.observe({"arm": [0, 1] * 10, "reward": np.random.default_rng(1).normal(100, 15, 20)})
+    return bandit.summary()
+
+
+@pytest.mark.parametrize("priors", [{}, {"mu": 100, "sigma": 20}])
+def test_outcomes_on_another_scale_than_the_model_s_get_a_warning(priors):
+    with pytest.warns(UserWarning, match="in the data's units") as caught:
+        normal_summary(**priors)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -62,7 +62,7 @@ def labelled_rows(options: Namespace) -> pd.DataFrame:
 
 def arms_of(table: pd.DataFrame) -> list[str]:
     if "arm" not in table:
-        raise DataError(f"The table has no column 'arm'. It has {listing(table)}.")
+        raise DataError(f"The table has no column 'arm'. It has {listing(table)}. Name one with --arm-column.")
     labels = sorted(table["arm"].unique(), key=lambda label: (len(label) if label.isdigit() else 0, label))
     if len(labels) < 2:
         raise DataError(f"The file has only the arm {listing(labels)}. To add untried arms, write a model file.")

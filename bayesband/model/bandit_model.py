@@ -53,7 +53,7 @@ class BanditModel:
             raise ModelError(f'The history has a column "{min(taken)}" of its own. Rename that pm.Data.')
         columns.sort(key=lambda column: column.name == column.field)
         decisive = declaration.data_in(declaration.reward)
-        self.schema = Schema(columns, declaration.outcomes, decisive)
+        self.schema = Schema(columns, declaration.outcomes, decisive, declaration.censor)
         self.contextual = decisive != [ARM]
         """Whether an arm's expected reward can differ from one decision to the next."""
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.exceptions import NotConstantValueError
 from pymc.logprob.transforms import Transform
 from pymc.pytensorf import constant_fold
@@ -73,6 +74,14 @@ class Declaration:
         uses = value_ancestors([*likelihood.owner.inputs, *self.potentials.values()])
         is_plain = self.data[outcome].ndim == 1 and not uses & {likelihood, self.data[outcome]}
         return (outcome, type(likelihood.owner.op)) if is_plain else (None, None)
+
+    @property
+    def censor(self) -> str | None:
+        """The context at which the only outcome is censored from above."""
+        [likelihood, *others] = self.observed.values()
+        if others or not isinstance(likelihood.owner.op, CensoredRV):
+            return None
+        return next((name for name in self.contexts if self.data[name] is likelihood.owner.inputs[-1]), None)
 
     @property
     def prior_potentials(self) -> list[Variable]:

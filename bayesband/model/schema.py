@@ -10,16 +10,19 @@ from bayesband.arrays import Array, Rows
 from bayesband.errors import DataError, listing
 from bayesband.files import Layout
 from bayesband.frames import as_table
-from bayesband.model.columns import Column
+from bayesband.model.columns import LARGEST, Column
 from bayesband.model.declaration import ARM, TIME
 
+EVENT = "event"
 _INSTEAD = "To choose among some arms, pass available=. For several decisions, use choose_batch."
 
 
 class Schema:
     """The columns of a model's rows. `decisive` names the contexts that the expected reward depends on."""
 
-    def __init__(self, columns: Sequence[Column], outcomes: Collection[str], decisive: Collection[str]) -> None:
+    def __init__(
+        self, columns: Sequence[Column], outcomes: Collection[str], decisive: Collection[str], censor: str | None
+    ) -> None:
         self.columns = {column.name: column for column in columns}
         # Every field is 8 bytes wide, so rows have no padding and equal rows have equal bytes.
         fields = [(c.field, float if c.levels is None else np.int64, c.shape) for c in columns]
@@ -32,6 +35,8 @@ class Schema:
         self._setting_names = {column.name for column in self.settings}
         self.required = [c for c in self.contexts if c.field in decisive and not c.exposure]
         """The contexts without which no arm can be chosen. The others may wait for the outcome."""
+        self.censor = self.columns[censor] if censor else None
+        """The context at which the outcome is censored from above."""
 
     @property
     def is_steady(self) -> bool:
@@ -43,8 +48,9 @@ class Schema:
 
     def layout(self, columns: Iterable[Column] | None = None) -> Layout:
         """How to read a file with these columns, or with all."""
+        events: Layout = {EVENT: float} if self.censor and columns is None else {}
         columns = self.columns.values() if columns is None else columns
-        return {header: column.levels or float for column in columns for header in column.headers}
+        return events | {header: column.levels or float for column in columns for header in column.headers}
 
     def blank(self, shape: int | tuple[int, ...]) -> Rows:
         """Rows with nothing filled in, but for one unit of each exposure."""
@@ -143,7 +149,10 @@ class Schema:
         self, table: pd.DataFrame, allowed: Iterable[Column], required: Collection[Column]
     ) -> tuple[Rows, set[str]]:
         """A table's rows, and the fields that it filled. Columns that the model has no use for are ignored."""
-        rows, filled = self.blank(len(table)), set()
+        rows, filled, allowed = self.blank(len(table)), set(), list(allowed)
+        censor = self.marked_censor(table) if self.censor in allowed and self.outcomes[0] in allowed else None
+        if censor and (censor.name not in table or table[censor.name].isna().any(axis=None)):
+            allowed.remove(censor)
         for column in allowed:
             headers = [column.name] if column.name in table else column.headers
             if column.name != column.field and column.name not in table and column.field in table:
@@ -165,7 +174,20 @@ class Schema:
                 values = cells.to_numpy().reshape(len(table), *column.shape)
             rows[column.field] = column.parse(values, table.index)
             filled.add(column.field)
+        if censor:
+            rows[censor.field] = self.limits_for_events(table, rows, censor)
+            filled.add(censor.field)
         return rows, filled
+
+    def marked_censor(self, table: pd.DataFrame) -> Column | None:
+        """`censor`, if the table says which times are events. That overrules it."""
+        return self.censor if EVENT in table and EVENT not in self.columns else None
+
+    def limits_for_events(self, table: pd.DataFrame, rows: Rows, censor: Column) -> Array:
+        """The rows' own, changed where they disagree with the table's events."""
+        events = Column(EVENT, EVENT, np.dtype(bool), whole=True).parse(table[EVENT], table.index)
+        times, limits = rows[self.outcomes[0].field], rows[censor.field]
+        return np.where(events, np.where(limits > times, limits, LARGEST), times)
 
     def spread(self, table: Any) -> pd.DataFrame:
         """`as_table`, but a vector's matrix becomes its columns, which are far quicker to parse than its rows."""

@@ -1,14 +1,12 @@
 """Warns of models that follow the contract, but are probably not what was meant."""
 
-import warnings
 from difflib import get_close_matches
-from pathlib import Path
 
 import numpy as np
 from pytensor.tensor.random import basic
 
 from bayesband.arrays import Rows
-from bayesband.errors import CannotDrawError
+from bayesband.errors import CannotDrawError, warn
 from bayesband.model.affine import AFFINE, degrees
 from bayesband.model.declaration import REWARD, Declaration
 from bayesband.model.forward import Forward
@@ -27,7 +25,7 @@ _INVALID_SHARE = 0.2
 
 def warn_of_slips(declaration: Declaration, forward: Forward, query: Rows) -> None:
     for slip in filter(None, (_misspelt_reward(declaration), _missing_link(declaration, forward, query))):
-        warnings.warn(slip, skip_file_prefixes=(str(Path(__file__).parents[1]),), stacklevel=2)
+        warn(slip)
 
 
 def _misspelt_reward(declaration: Declaration) -> str | None:

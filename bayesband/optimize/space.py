@@ -211,7 +211,10 @@ class Space:
             raise TypeError('A space names its inputs, as in {"x": bb.Float(0, 1), "kind": bb.Choice(["a", "b"])}.')
         for name, dimension in dimensions.items():
             if not isinstance(name, str) or not isinstance(dimension, Float | Choice):
-                raise TypeError(f"{name!r} must be a name for a bb.Float, bb.Int or bb.Choice, not for {dimension!r}.")
+                raise TypeError(
+                    f"A space maps each name to a bb.Float, bb.Int or bb.Choice, as in {{'x': bb.Float(0, 1)}}, "
+                    f"not {name!r} to {dimension!r}."
+                )
         self.dimensions = dict(dimensions)
         edges = np.cumsum([0, *(dimension.width for dimension in dimensions.values())]).tolist()
         self.spans = {name: slice(*ends) for name, ends in zip(dimensions, pairwise(edges), strict=True)}

@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bayesband.cluster import Client, Cluster
-from bayesband.errors import check_count, listing
+from bayesband.errors import check_count
 from bayesband.progress import progress_bar
 from bayesband.randomness import RandomSeed, seed_sequence
 from bayesband.simulation.checkpoint import Checkpoint
@@ -48,8 +48,6 @@ class Running:
 
     @classmethod
     def read(cls, random_seed: RandomSeed = None, **options: Any) -> Self:
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"There is no argument {min(unknown)!r}. Use {listing(Options.__annotations__)}.")
         running = cls(seed_sequence(random_seed), **options)
         if running.cores is not None:
             check_count("cores", running.cores, most=10**4)

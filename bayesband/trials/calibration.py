@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayesband.display import Part, Shown
-from bayesband.errors import check_number, check_probability
+from bayesband.errors import check_number, check_probability, listing
 from bayesband.randomness import branch
 from bayesband.reporting.tables import with_error
 from bayesband.trials.allocation import Adaptive
@@ -92,6 +92,16 @@ def find_size(design: Design, scenarios: Scenarios, target: float, settings: Set
     return _Search(candidate, scenarios, "power", target, settings).run(start, 2.5 / start, limits, 0.001 * start)
 
 
+def _check_nulls(result: Result) -> None:
+    """A design prior may leave the effect open. Values that do so have missed a variable."""
+    for (name, _), cell in result.cells.items():
+        if result.scenarios[name].truth and cell.is_left_to_chance:
+            raise ValueError(
+                f"Scenario {name!r} is not a null: each trial draws {listing(cell.world.drawn)}, and in some an arm is "
+                "truly better. Give those values too, or use trials.Scenario(values, null=True)."
+            )
+
+
 class _Search:
     """For the least x at which a measure is good enough. Its standard score should improve about linearly with x."""
 
@@ -150,7 +160,10 @@ class _Search:
     def _simulate(self, design: Design, patients: int) -> Result:
         running = self._settings.running
         settings = replace(self._settings, running=replace(running, seed=branch(running.seed, patients)))
-        return simulate_designs({"": design}, self._scenarios, settings)
+        result = simulate_designs({"": design}, self._scenarios, settings)
+        if self._measure == "false_positive":
+            _check_nulls(result)
+        return result
 
     def _worst(self, result: Result) -> tuple[float, float]:
         rates = result.summary()[[self._measure, f"{self._measure}_se"]].dropna().to_numpy()

@@ -31,6 +31,13 @@ class Cell:
         return bool(((advantages <= margin) & (advantages >= 1.05 * min(margin, 0))).all())
 
     @property
+    def is_left_to_chance(self) -> bool:
+        """Whether what is drawn for each trial decides if an arm is truly better."""
+        advantages = self.trials["advantage"][:, self._compared]
+        better = advantages > self.world.plan.margin
+        return bool(self.world.drawn and (better.any(0) & (~better & np.isfinite(advantages)).any(0)).any())
+
+    @property
     def _compared(self) -> Array:
         return np.arange(len(self.world.plan.joins)) != self.world.plan.control
 

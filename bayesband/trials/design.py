@@ -1,7 +1,8 @@
 """A trial's design: what users declare, and everything that they can then do with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from inspect import signature
 from typing import Any, Unpack
 
 import pymc as pm
@@ -107,7 +108,7 @@ class Design(Shown):
         The options, here and in `calibrate` and `sample_size`, are `random_seed`, `cores`, `client`, `checkpoint` and
         `progressbar`, as for `bb.simulate`.
         """
-        return compare({"": self}, scenarios, runs=runs, **options)
+        return simulate_designs({"": self}, scenarios, _settings(self.simulate, runs, options))
 
     def analyze(
         self,
@@ -138,8 +139,7 @@ class Design(Shown):
 
         Thresholds that differ by look keep the ratios of their standard scores.
         """
-        settings = Settings(runs, Running.read(**options))
-        return calibration.find_threshold(self, nulls, false_positive, settings)
+        return calibration.find_threshold(self, nulls, false_positive, _settings(self.calibrate, runs, options))
 
     def sample_size(
         self,
@@ -153,8 +153,7 @@ class Design(Shown):
 
         Looks, joins, periods and the burn-in keep their proportions. Null scenarios are only reported.
         """
-        settings = Settings(runs, Running.read(**options))
-        return calibration.find_size(self, scenarios, power, settings)
+        return calibration.find_size(self, scenarios, power, _settings(self.sample_size, runs, options))
 
     def describe(self) -> list[tuple[str, str]]:
         """Every choice in words, under a heading."""
@@ -190,4 +189,11 @@ def compare(
     """Simulate designs on the same patients. Scenarios are read by the first design's model, and use its contexts."""
     if not isinstance(designs, Mapping) or not designs or not all(isinstance(d, Design) for d in designs.values()):
         raise TypeError('Give designs by name: {"fixed": trials.Design(...), "adaptive": trials.Design(...)}.')
-    return simulate_designs(designs, scenarios, Settings(runs, Running.read(**options)))
+    return simulate_designs(designs, scenarios, _settings(compare, runs, options))
+
+
+def _settings(call: Callable[..., Any], runs: int, options: Options) -> Settings:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        *own, _ = signature(call).parameters
+        raise TypeError(f"There is no argument {min(unknown)!r}. Use {listing([*own, *Options.__annotations__])}.")
+    return Settings(runs, Running.read(**options))

@@ -21,7 +21,7 @@ from bayesband.trials.plan import NO_ARM, Plan
 from bayesband.trials.population import Population
 from bayesband.trials.posterior import FINAL_DRAWS
 from bayesband.trials.rules import Finding
-from bayesband.trials.table import EVENT, Patients, sorted_by_arm
+from bayesband.trials.table import Patients, sorted_by_arm
 
 _TOLERANCE = 0.01
 """In posterior standard deviations, the error that a condensed population may add."""
@@ -71,7 +71,7 @@ def analyze(
     control: Any,
     seed: np.random.SeedSequence,
 ) -> Analysis:
-    table, _ = plan.model.expanded(as_table(table, plan.model.schema.layout() | COUNTS | {EVENT: float}))
+    table, _ = plan.model.expanded(as_table(table, plan.model.schema.layout() | COUNTS))
     patients = Patients.read(plan, table)
     number = patients.look_number(look)
     interim = Interim(patients, target, seed, Course(plan, 1))

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pymc.distributions.censored import CensoredRV
 
 from bayesband.arrays import Array
 from bayesband.direction import sign_of
@@ -12,6 +11,7 @@ from bayesband.errors import ModelError, check_count, check_number, check_probab
 from bayesband.inference import choose_inference
 from bayesband.inference.importance import for_batches
 from bayesband.model import TIME, BanditModel
+from bayesband.model.payoff import Payoff
 from bayesband.trials.allocation import Allocation
 from bayesband.trials.plan import NO_ARM, Plan
 from bayesband.trials.rules import VERDICTS, Rule
@@ -67,7 +67,9 @@ def make_plan(design: Design) -> Plan:
         ci_prob=design.ci_prob,
     )
     for rule in rules:
-        rule.bind(looks).check(plan)
+        for part in rule.bind(looks).parts:
+            part.check(plan)
+            _check_margin(part.margin, model)
     controls = [] if control == NO_ARM else list(range(len(arms))) if plan.on_success == "promote" else [control]
     plan.allocator.check(controls, _fewest_open(plan))
     return plan
@@ -117,18 +119,27 @@ def _periods(given: Sequence[int] | None, model: BanditModel, looks: Array) -> A
     return np.append(np.zeros(past, int), periods)
 
 
+def _check_margin(margin: float, model: BanditModel) -> None:
+    try:
+        ranges = Payoff(model).ranges if margin else None
+    except ModelError:
+        return
+    if ranges is not None and abs(margin) >= np.ptp(ranges):
+        raise ValueError(
+            f"A margin of {margin:g} spans all rewards, which run from {ranges.min():g} to {ranges.max():g}. "
+            "Give it in their units: 10 percentage points are 0.1."
+        )
+
+
 def _censor(design: Design, model: BanditModel) -> str:
-    declaration = model.declaration
-    [likelihood, *others] = declaration.observed.values()
-    limits = declaration.data_in(likelihood.owner.inputs[-1]) if isinstance(likelihood.owner.op, CensoredRV) else []
-    if others or len(limits) != 1 or limits[0] not in declaration.contexts:
+    if not model.schema.censor:
         raise ModelError(
             'follow_up= needs one outcome, censored at a pm.Data with dims="obs": '
             'pm.Censored("time", ..., lower=None, upper=followed, observed=reward).'
         )
     if design.lag:
         raise ValueError("With follow_up=, a look uses all that is known on its date. Leave lag= out.")
-    return limits[0]
+    return model.schema.censor.field
 
 
 def _fewest_open(plan: Plan) -> int:

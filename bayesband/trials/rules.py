@@ -49,6 +49,11 @@ class Rule:
     def check(self, plan: Plan) -> None:
         """Refuses a design in which the rule makes no sense."""
 
+    @property
+    def parts(self) -> tuple[Rule, ...]:
+        """Itself, or the rules that it joins."""
+        return (self,)
+
     def bind(self, looks: Array) -> Self:
         bound, name = copy(self), f"{type(self).__name__}'s prob"
         bound.thresholds = by_look(name, self.prob, looks)
@@ -91,8 +96,7 @@ class Superiority(Rule):
     verdict = "superiority"
 
     def check(self, plan: Plan) -> None:
-        is_alone = not any(isinstance(rule, Both) for rule in plan.rules)
-        if is_alone and self.margin <= 0 and (self.thresholds <= 0.1).any():
+        if _none_joined(plan) and self.margin <= 0 and (self.thresholds <= 0.1).any():
             raise ValueError(
                 "Superiority's prob is the posterior probability that an arm must reach, such as 0.975, and not a "
                 "significance level. To aim at a false-positive rate, use design.calibrate."
@@ -119,8 +123,9 @@ class Inferiority(Rule):
 class Equivalence(Rule):
     """An arm is probably within `margin` of the control. With no control, all open arms are, of each other."""
 
-    margin: float = field()
     prob: Schedule = 0.9
+    _: KW_ONLY
+    margin: float = field()
     verdict = "equivalence"
 
     def measure(self, look: Look) -> Array:
@@ -142,9 +147,9 @@ class Futility(Rule):
     the rule lapses once an arm is promoted.
     """
 
-    margin: float = 0.0
     prob: Schedule = 0.9
     _: KW_ONLY
+    margin: float = 0.0
     binding: bool = True
     first_control_only: bool = False
     verdict = "futility"
@@ -164,6 +169,10 @@ class Futility(Rule):
     def check(self, plan: Plan) -> None:
         if not plan.controlled and self.margin <= 0:
             raise ValueError("With no control, Futility needs a margin above 0: some arm is always the best.")
+        if _none_joined(plan) and (self.thresholds <= 0.25).any():
+            raise ValueError(
+                "Futility's prob is how sure to be that an arm is not better, such as 0.9. Give a margin as margin=."
+            )
 
 
 @dataclass
@@ -240,9 +249,9 @@ class Both(Rule):
         self.margin = min((part.margin for part in self._parts if not isinstance(part, Custom)), default=0.0)
         self.binding = first.binding and second.binding
 
-    def check(self, plan: Plan) -> None:
-        for part in self._parts:
-            part.check(plan)
+    @property
+    def parts(self) -> tuple[Rule, ...]:
+        return tuple(leaf for part in self._parts for leaf in part.parts)
 
     def bind(self, looks: Array) -> Self:
         bound = type(self)(*(part.bind(looks) for part in self._parts))
@@ -260,6 +269,10 @@ class Both(Rule):
 
     def __repr__(self) -> str:
         return " & ".join(map(repr, self._parts))
+
+
+def _none_joined(plan: Plan) -> bool:
+    return not any(isinstance(rule, Both) for rule in plan.rules)
 
 
 def _better(control: str | None, margin: float) -> str:

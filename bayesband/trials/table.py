@@ -9,10 +9,8 @@ import pandas as pd
 from bayesband.arrays import Array, Rows
 from bayesband.errors import DataError, listing
 from bayesband.model import ARM, TIME
-from bayesband.model.columns import LARGEST, Column
+from bayesband.model.schema import EVENT
 from bayesband.trials.plan import Plan
-
-EVENT = "event"
 
 
 @dataclass(frozen=True)
@@ -33,16 +31,10 @@ class Patients:
         arms = schema.parse_table(table, [schema.arm], [schema.arm])[0][ARM]
         headers = [name for column in schema.outcomes for name in {column.name, *column.headers} if name in table]
         known = np.flatnonzero(table[headers].notna().any(axis=1) | (not headers))
-        flagged = bool(plan.censor) and EVENT in table and EVENT not in schema.columns
-        columns = [column for column in schema.columns.values() if not (flagged and column.field == plan.censor)]
+        columns = schema.columns.values()
         rows, filled = schema.parse_table(table.iloc[known], columns, [c for c in columns if c is not schema.time])
         if not len(rows):
             raise DataError("There is no outcome to analyse yet.")
-        if flagged:
-            events = Column(EVENT, EVENT, np.dtype(bool), whole=True).parse(
-                table[EVENT].iloc[known], table.index[known]
-            )
-            rows[plan.censor] = np.where(events, LARGEST, rows[schema.outcomes[0].field])
         if schema.time and TIME not in filled:
             if sorted_by_arm(arms):
                 raise DataError(
@@ -56,7 +48,7 @@ class Patients:
                 f"{plan.joins[arm]:,} patients. The table needs every patient, in the order of randomisation."
             )
         patients = cls(plan, table.index, arms, known, rows)
-        if plan.censor and not flagged and not patients.events.any():
+        if plan.censor and not schema.marked_censor(table) and not patients.events.any():
             raise DataError(
                 f'No time is below its "{plan.censor}", so there are no events. A column "{EVENT}" can mark them.'
             )

@@ -23,7 +23,7 @@ def design_b():
         control=0,
         direction="minimize",
         allocation=trials.Adaptive(floor=0.1, control="sqrt"),
-        rules=[*DECIDE, trials.Futility(0.03, 0.9, first_control_only=True)],
+        rules=[*DECIDE, trials.Futility(0.9, margin=0.03, first_control_only=True)],
         on_success="promote",
     )
 
@@ -71,7 +71,7 @@ def test_design_agrees_with_gerber_and_gsponer(difference, success, futility, n)
     with start(["control", "treated"], float) as (model, arm_idx, reward):
         mean = pm.Normal("level", 0, 1000) + pm.Normal("difference", 3, np.sqrt(34.3)) * arm_idx
         pm.Normal("y", mean, 7, observed=reward, dims="obs")
-    rules = [trials.Superiority(0.8) & trials.Superiority(0.5, margin=7), trials.Futility(2, 0.8)]
+    rules = [trials.Superiority(0.8) & trials.Superiority(0.5, margin=7), trials.Futility(0.8, margin=2)]
     design = trials.Design(
         model, [30, 60, 90, 120], control="control", allocation=trials.Blocks(3, [1, 2]), rules=rules
     )

@@ -68,13 +68,13 @@ def beats(first, second, margin=0):
         ),
         (
             three(30, 31, 10),
-            [trials.Equivalence(0.15), trials.Inferiority()],
+            [trials.Equivalence(margin=0.15), trials.Inferiority()],
             {},
             "equivalence",
             None,
             ["control", "equivalent", "inferior"],
         ),
-        (three(30, 28, 25), [trials.Futility(0.1)], {}, "futility", None, ["control", "futile", "futile"]),
+        (three(30, 28, 25), [trials.Futility(margin=0.1)], {}, "futility", None, ["control", "futile", "futile"]),
         (
             three(30, 30, 10),
             [trials.Superiority(0.95, margin=-0.12)],
@@ -96,8 +96,15 @@ def beats(first, second, margin=0):
             "B",
             ["inferior", "inferior", "superior"],
         ),
-        (three(30, 31, 32), [trials.Equivalence(0.2)], {"control": None}, "equivalence", None, ["equivalent"] * 3),
-        (three(10, 31, 32), [trials.Futility(0.15)], {"control": None}, "futility", None, ["futile"] * 3),
+        (
+            three(30, 31, 32),
+            [trials.Equivalence(margin=0.2)],
+            {"control": None},
+            "equivalence",
+            None,
+            ["equivalent"] * 3,
+        ),
+        (three(10, 31, 32), [trials.Futility(margin=0.15)], {"control": None}, "futility", None, ["futile"] * 3),
     ],
 )
 def test_decisions(rows, rules, options, decision, winner, status):
@@ -108,7 +115,10 @@ def test_decisions(rows, rules, options, decision, winner, status):
 
 
 def test_reasons_give_each_probability_and_its_threshold():
-    rules = [trials.Superiority(0.9) & trials.Superiority(0.5, margin=0.1), trials.Futility(0.05, 0.8, binding=False)]
+    rules = [
+        trials.Superiority(0.9) & trials.Superiority(0.5, margin=0.1),
+        trials.Futility(0.8, margin=0.05, binding=False),
+    ]
     reasons = analyze(three(30, 40, 28), rules).reasons
     control, a, b = stats.beta(31, 71), stats.beta(41, 61), stats.beta(29, 73)
     number, told = r"(?<= is )[.0-9]+(?=,)", [reasons[1], reasons[-1]]
@@ -192,7 +202,12 @@ REPLAYED = {
 
 @pytest.mark.parametrize("options", REPLAYED.values(), ids=REPLAYED)
 def test_analysis_of_a_simulated_trial_ends_as_the_simulation_did(options):
-    rules = [trials.Inferiority(0.03), trials.Superiority(0.97), trials.Equivalence(0.12), trials.Futility(0.05, 0.95)]
+    rules = [
+        trials.Inferiority(0.03),
+        trials.Superiority(0.97),
+        trials.Equivalence(margin=0.12),
+        trials.Futility(0.95, margin=0.05),
+    ]
     model = bb.presets.bernoulli([*ARMS, "C"])
     design = trials.Design(model, range(100, 701, 100), rules=rules, **{"control": "control", **options})
     for seed in range(3):
@@ -212,7 +227,9 @@ def in_order(*stages):
 
 
 def test_an_arm_that_closed_stays_closed_and_one_that_was_spared_stays_open():
-    design = trials.Design(BETA, [300, 500, 900], control="control", rules=[trials.Futility(0.1, 0.95, binding=False)])
+    design = trials.Design(
+        BETA, [300, 500, 900], control="control", rules=[trials.Futility(0.95, margin=0.1, binding=False)]
+    )
     rows = in_order(three(30, 25, 26), counts(control=(5, 100), B=(50, 100)))
     analysis = design.analyze(rows)
     assert analysis.allocation.tolist() == [0.5, 0, 0.5]
@@ -288,7 +305,7 @@ def test_bad_tables_are_refused(rows, message):
         ({"control": "placebo"}, "'placebo', is not one of the arms 'control', 'A', 'B'"),
         ({"rules": [trials.Superiority(99)]}, "between 0 and 1"),
         ({"rules": [trials.Superiority([0.99] * 3)]}, "3 values, but there are 2 looks"),
-        ({"rules": [trials.Equivalence(0)]}, "margin above 0"),
+        ({"rules": [trials.Equivalence(margin=0)]}, "margin above 0"),
         ({"rules": [trials.Futility()], "control": None}, "margin above 0"),
         ({"rules": [trials.Predictive()]}, "one Superiority rule"),
         ({"rules": [trials.Custom("stop", len)]}, "Custom takes"),

@@ -81,7 +81,7 @@ def test_a_look_is_neither_skipped_nor_held_early():
 
 @pytest.mark.parametrize(("binding_only", "decision"), [(False, "futility"), (True, "continue")])
 def test_a_rule_that_is_not_binding_can_be_overruled(binding_only, decision):
-    trial = trials.Trial(DESIGN.replace(rules=[trials.Futility(0.1, 0.8, binding=False)]), random_seed=1)
+    trial = trials.Trial(DESIGN.replace(rules=[trials.Futility(0.8, margin=0.1, binding=False)]), random_seed=1)
     enrol(trial, 60, {"control": 0.9, "poor": 0.1, "good": 0.1})
     assert trial.review(binding_only=binding_only).decision == decision
     assert (trial.next_look is None) == (decision == "futility")

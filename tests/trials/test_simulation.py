@@ -59,7 +59,7 @@ def test_false_positives_ignore_futility_that_does_not_bind():
         design = z_test(looks=[20, 200], rules=[trials.Superiority([None, 0.975]), *futility])
         return simulate_trials(design, {"mean": 0}, 4000).summary().iloc[0]
 
-    none, free, bound = rate(), rate(trials.Futility(0, 0.5, binding=False)), rate(trials.Futility(0, 0.5))
+    none, free, bound = rate(), rate(trials.Futility(0.5, binding=False)), rate(trials.Futility(0.5))
     assert none.false_positive == free.false_positive > bound.false_positive
     assert free.n == bound.n < 200
 
@@ -308,6 +308,27 @@ def test_sample_size_of_a_z_test(start_at):
 def test_an_unreachable_power_is_refused():
     with pytest.raises(ValueError, match=r"No design reaches power 0\.8"):
         z_test(looks=[10]).sample_size({"tiny": {"mean": [0, 0.01]}}, runs=200, **QUIET)
+
+
+@pytest.mark.parametrize("followed", [{}, {"followed": 12}, {"followed": [2, 5, 7]}, {"followed": [None, 5, None]}])
+def test_an_event_column_overrules_the_follow_up_in_any_table(followed, tmp_path):
+    model, means = survival()[0], [47 / 4, 47 / 4, 40 / 3]
+    rows = pd.DataFrame({"arm": list("AAB"), "reward": [2.0, 5, 7], "event": [1, 0, 1]} | followed)
+    assert trials.Design(model, [3]).analyze(rows).arms["mean"].tolist() == pytest.approx(means)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    observing, updating = bb.Bandit(model), bb.Bandit(model)
+    observing.observe(tmp_path / "rows.csv")
+    updating.update_batch(rows.assign(id=[updating.choose(available=[arm]).id for arm in rows.arm]))
+    for bandit in (observing, updating):
+        assert bandit.summary()["mean"].tolist() == pytest.approx(means)
+
+
+def test_an_event_column_cannot_contradict_a_decision_s_own_follow_up():
+    bandit = bb.Bandit(survival()[0])
+    row = {"id": [bandit.choose({"followed": 12}).id], "reward": [5.0]}
+    with pytest.raises(bb.DataError, match='has another "followed"'):
+        bandit.update_batch(row | {"event": [0]})
+    assert bandit.update_batch(row | {"event": [1]}) == 1
 
 
 def test_an_event_column_marks_the_times_that_are_not_censored():
