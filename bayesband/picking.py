@@ -24,15 +24,16 @@ def play_best(
         steps[run, slot], chances[run, slot] = step + decision, 1.0
         if plays == 1:
             # Without branches, which the processor would mispredict. It nearly always settles the matter.
-            winner, runner_up = 0, -np.inf
+            top, winner, leaders = -np.inf, 0, 0
             for arm in range(len(available)):
-                score = scores[run, row, arm] if available[arm] else -np.inf
-                winner, runner_up = arm if score > best else winner, max(runner_up, min(score, best))
-                best, ties = max(best, score), ties + (score != score)
-            if best > runner_up and not ties:
+                if available[arm]:
+                    top = np.fmax(top, scores[run, row, arm])
+            for arm in range(len(available)):
+                leads = available[arm] & (not scores[run, row, arm] < top)  # as does NaN
+                winner, leaders = winner + arm * leads, leaders + leads
+            if leaders == 1 and top > -np.inf:
                 arms[run, slot] = winner
                 continue
-            best, ties = -np.inf, 0
         for arm in range(len(available)):
             score = scores[run, row, arm]
             if not available[arm] or score < best or (slot > first and arm in arms[run, first:slot]):

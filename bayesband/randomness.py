@@ -8,6 +8,7 @@ from bayesband.arrays import Array
 type RandomSeed = int | np.random.SeedSequence | np.random.Generator | None
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.float64(1).view(np.uint64)
 
 
 def seed_sequence(random_seed: RandomSeed) -> np.random.SeedSequence:
@@ -65,11 +66,11 @@ def skip(dice: Array, count: int) -> np.uint64:
 
 @njit(inline="always")
 def uniform(state: np.uint64, place: int) -> float:
-    """By SplitMix64."""
+    """By SplitMix64. The bits become the fraction of a number from 1 to 2, since most processors convert slowly."""
     bits = state + np.uint64(place + 1) * _STRIDE
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return np.uint64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12) | _ONE).view(np.float64) - 1
 
 
 @njit(cache=True)

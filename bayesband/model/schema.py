@@ -1,6 +1,6 @@
 """Turns what users pass (values, dicts, tables) into rows, and rows back into tables."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,9 @@ class Schema:
 
     def layout(self, columns: Iterable[Column] | None = None) -> Layout:
         """How to read a file with these columns, or with all."""
-        events: Layout = {EVENT: float} if self.censor and columns is None else {}
+        events: Layout = {EVENT: float} if columns is None and self.marked_censor([EVENT]) else {}
         columns = self.columns.values() if columns is None else columns
-        return events | {header: column.levels or float for column in columns for header in column.headers}
+        return {header: column.levels or float for column in columns for header in column.headers} | events
 
     def blank(self, shape: int | tuple[int, ...]) -> Rows:
         """Rows with nothing filled in, but for one unit of each exposure."""
@@ -179,9 +179,9 @@ class Schema:
             filled.add(censor.field)
         return rows, filled
 
-    def marked_censor(self, table: pd.DataFrame) -> Column | None:
-        """`censor`, if the table says which times are events. That overrules it."""
-        return self.censor if EVENT in table and EVENT not in self.columns else None
+    def marked_censor(self, headers: Container[str]) -> Column | None:
+        """`censor`, if a table with these headers says which times are events. That overrules it."""
+        return self.censor if EVENT in headers and EVENT not in self.columns else None
 
     def limits_for_events(self, table: pd.DataFrame, rows: Rows, censor: Column) -> Array:
         """The rows' own, changed where they disagree with the table's events."""
