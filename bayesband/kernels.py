@@ -14,10 +14,22 @@ from bayesband import progress
 
 lean = njit(cache=True, error_model="numpy", _nrt=False)
 """For a kernel that makes no arrays. Without reference counts on its arguments, a call takes a third less time."""
+vectorised = njit(cache=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
+"""The same, for a loop with no branch and no library call, which then runs on several numbers at once."""
+inlined = njit(inline="always", error_model="numpy", fastmath={"contract"})
 
 postponed: list[Callable[[], object]] = []
 """The compilations that a first decision went without."""
 _SMALL = 1000
+
+
+@inlined
+def series(coefficients: tuple[float, ...], x: float) -> float:
+    """A polynomial, from its highest power down."""
+    total = 0.0
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
 
 
 def first_in_python(kernel: Any) -> Any:

@@ -33,7 +33,7 @@ def measure(name: str, task: str) -> dict[str, float]:
         pm.set_data(rows, model=model, coords={"obs": range(len(rows["arm_idx"]))})
         pm.sample(model=model, cores=1, progressbar=False, random_seed=1)
         return {"seconds": time.perf_counter() - declared}
-    bandit = bb.Bandit(model)
+    bandit = bb.Bandit(model, random_seed=1)
     decision = bandit.choose({c.name: c.levels[0] if c.levels else np.ones(c.shape) for c in bandit.schema.required})
     chosen = time.perf_counter()
     bandit.update(

@@ -7,8 +7,10 @@ import pandas as pd
 import pymc as pm
 import pytest
 from helpers import ROOT, assert_close, data, start
+from scipy.special import expit, log_expit
 
 from bayesband.model import BanditModel
+from bayesband.model.logistic import sigmoid, softplus
 
 CASES = sorted(path.parent for path in ROOT.glob("tests/posteriors/*/model.py"))
 
@@ -105,3 +107,15 @@ def test_an_outcome_that_depends_on_another():
     rewards, outcomes = drawn(model)
     assert_mean(outcomes["reward"], rewards)
     np.testing.assert_allclose(outcomes["reward"], 10 * outcomes["bought"], atol=0.1)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.transpose, lambda x: x[::-2, ::3], lambda x: x[:1, :9]])
+def test_the_logistic_functions_are_right_to_the_last_digits(layout):
+    rng = np.random.default_rng(1)
+    x = np.concatenate([rng.normal(0, 3, 4000), rng.uniform(-700, 700, 4000)]).reshape(80, 100)
+    x[::7, :7] = np.nan, np.inf, -np.inf, 0, 1e300, -1e300, 1e-300
+    x, before = layout(x), layout(x).copy()
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(sigmoid(x), expit(x), rtol=2e-15)
+        np.testing.assert_allclose(softplus(x), -log_expit(-x), rtol=2e-15)
+    np.testing.assert_array_equal(x, before)

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from bayesband.arrays import Array
-from bayesband.kernels import first_in_python
+from bayesband.kernels import first_in_python, inlined, series, vectorised
 from bayesband.randomness import roll, skip, uniform
 
 _BLOCK = 512
@@ -18,9 +18,6 @@ _BLOCK = 512
 _ARTANH = tuple(2 / k for k in range(17, 0, -2))
 _SINE = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(19, 0, -2))
 _COSINE = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(18, -1, -2))
-
-_inlined = njit(inline="always", error_model="numpy", fastmath={"contract"})
-_vectorised = njit(cache=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
 
 
 def betas(dice: Array, alpha: Array, beta: Array, draws: int) -> Array:
@@ -67,20 +64,20 @@ def _boosted_gammas(dice: Array, shape: Array, out: Array) -> None:
 
 
 @first_in_python
-@_vectorised
+@vectorised
 def _lower(dice: Array, shape: Array, logs: Array) -> None:
     for run, arm in np.ndindex(shape.shape):
         for draw in range(logs.shape[1] if shape[run, arm] < 1 else 0):
             logs[run, draw, arm] += _fall(dice, shape[run, arm])
 
 
-@_inlined
+@inlined
 def _fall(dice: Array, shape: float) -> float:
     """A shape below one is drawn as one higher. This is then added to the draw's log."""
     return np.log(1 - roll(dice)) / shape if shape < 1 else 0.0
 
 
-@_vectorised
+@vectorised
 def _gather(values: Array, draws: int, start: int, out: Array) -> bool:
     """The parameters of the draws from position `start` on, and whether any is below one."""
     row, arm = divmod(start, values.shape[1])
@@ -97,7 +94,7 @@ def _gather(values: Array, draws: int, start: int, out: Array) -> bool:
     return is_small
 
 
-@_vectorised
+@vectorised
 def fill_normal(dice: Array, out: Array) -> None:
     half, state = len(out) // 2, skip(dice, len(out) + 1)
     first, second = out[:half], out[half:]
@@ -107,7 +104,7 @@ def fill_normal(dice: Array, out: Array) -> None:
         second[half] = _normal_pair(uniform(state, 2 * half), uniform(state, 2 * half + 1))[0]
 
 
-@_vectorised
+@vectorised
 def _gammas(dice: Array, shapes: Array, normals: Array, out: Array) -> None:
     """A proposal is accepted with a probability of at least 1 - x^4 / (108 d min(1, t)). `normals` is scratch."""
     fill_normal(dice, normals)
@@ -121,7 +118,7 @@ def _gammas(dice: Array, shapes: Array, normals: Array, out: Array) -> None:
             out[i] = _finish(dice, shapes[i] + (2 / 3 if shapes[i] < 1 else -1 / 3), normals[i], uniform(state, i))
 
 
-@_vectorised
+@vectorised
 def _finish(dice: Array, d: float, x: float, u: float) -> float:
     while True:
         t = 1 + x / np.sqrt(9 * d)
@@ -130,27 +127,19 @@ def _finish(dice: Array, d: float, x: float, u: float) -> float:
         x, u = _normal_pair(roll(dice), roll(dice))[0], roll(dice)
 
 
-@_inlined
+@inlined
 def _normal_pair(first: float, second: float) -> tuple[float, float]:
     """Box and Muller's, from two uniform numbers and half the angle."""
     radius, angle = np.sqrt(-2 * _log(1 - first)), np.pi * (second - 0.5)
-    sine, cosine = angle * _series(_SINE, angle * angle), _series(_COSINE, angle * angle)
+    sine, cosine = angle * series(_SINE, angle * angle), series(_COSINE, angle * angle)
     return radius * (cosine * cosine - sine * sine), 2 * radius * sine * cosine
 
 
-@_inlined
+@inlined
 def _log(x: float) -> float:
     """For a positive number, to fourteen digits."""
     bits = np.float64(x).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
-    return np.int32(exponent) * math.log(2) + ratio * _series(_ARTANH, ratio * ratio)
-
-
-@_inlined
-def _series(coefficients: tuple[float, ...], x: float) -> float:
-    total = 0.0
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total
+    return np.int32(exponent) * math.log(2) + ratio * series(_ARTANH, ratio * ratio)

@@ -36,6 +36,7 @@ from pytensor.tensor.subtensor import (
 from bayesband.arrays import Array
 from bayesband.errors import CannotDrawError, OutOfRangeError
 from bayesband.kernels import lean
+from bayesband.model.logistic import sigmoid, softplus
 from bayesband.randomness import uniform
 
 type Step = Callable[..., Any]
@@ -253,11 +254,6 @@ def _join(batch_ndim: int, axis: int, *parts: Array) -> Array:
     return np.concatenate([np.broadcast_to(part, batch + part.shape[batch_ndim:]) for part in parts], axis)
 
 
-def _softplus(x: Array) -> Array:
-    # Past 40 it equals x to the last digit.
-    return np.maximum(np.log1p(np.exp(np.minimum(x, 40))), x)
-
-
 def _bernoulli(rng: np.random.Generator, p: Array, size: tuple[int, ...] | None) -> Array:
     chances = np.broadcast_to(p, p.shape if size is None else size).T
     out = np.empty(chances.shape, np.int64)
@@ -295,8 +291,8 @@ _ELEMENTWISE: dict[type, Step] = {
     ps.Switch: _switch,
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     ps.Reciprocal: np.reciprocal,
-    ps.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
-    ps.Softplus: _softplus,
+    ps.Sigmoid: sigmoid,
+    ps.Softplus: softplus,
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
 
