@@ -8,6 +8,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "notebooks/*.ipynb"]
 html_theme, html_title = "furo", project
+html_static_path = html_css_files = ["manual.css"]
 html_show_copyright = False
 default_role = "code"
 myst_heading_anchors = 3
