@@ -32,6 +32,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from bayesband.errors import warn
 from bayesband.optimize.columns import Columns
 from bayesband.optimize.space import Choice, Float, Int
 from bayesband.optimize.tuning import BayesSearchCV
@@ -194,7 +195,7 @@ class PipelineSearchCV(BaseEstimator):
             self.search_ = search.fit(X, y)
             self.predictor_ = self._voting(pipeline, folds, len(y)).fit(X, y)
         if len(search.cv_results_["params"]) < min(len(usual), self.n_iter):
-            warnings.warn("The time budget ran out before every kind of model had been tried.", stacklevel=2)
+            warn("The time budget ran out before every kind of model had been tried.")
         for name in _COPIED:
             if hasattr(search, name):
                 setattr(self, name, getattr(search, name))

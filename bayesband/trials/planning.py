@@ -66,10 +66,11 @@ def make_plan(design: Design) -> Plan:
         censor=None if design.follow_up is None else _censor(design, model),
         ci_prob=design.ci_prob,
     )
-    for rule in rules:
-        for part in rule.bind(looks).parts:
-            part.check(plan)
-            _check_margin(part.margin, model)
+    parts = [part for rule in rules for part in rule.bind(looks).parts]
+    for part in parts:
+        part.check(plan)
+    if widest := max((part.margin for part in parts), key=abs, default=0):
+        _check_margin(widest, model)
     controls = [] if control == NO_ARM else list(range(len(arms))) if plan.on_success == "promote" else [control]
     plan.allocator.check(controls, _fewest_open(plan))
     return plan
@@ -121,7 +122,7 @@ def _periods(given: Sequence[int] | None, model: BanditModel, looks: Array) -> A
 
 def _check_margin(margin: float, model: BanditModel) -> None:
     try:
-        ranges = Payoff(model).ranges if margin else None
+        ranges = Payoff(model).ranges
     except ModelError:
         return
     if ranges is not None and abs(margin) >= np.ptp(ranges):
