@@ -48,6 +48,16 @@ def study(preset: str, arms: int, horizon: int, runs: int) -> Figures:
     return {"a step": (time.perf_counter() - start) / (horizon * runs)}
 
 
+def trial(arms: int) -> Figures:
+    """Ten looks of 200 patients, with adaptive shares."""
+    start, runs = time.perf_counter(), 800 // arms
+    design = bb.trials.Design(
+        bb.presets.hierarchical(arms), range(200, 2001, 200), control=0, allocation=bb.trials.Adaptive()
+    )
+    design.simulate({"": {"rate": np.linspace(0.2, 0.3, arms)}}, runs=runs, cores=1, progressbar=False, random_seed=1)
+    return {"a trial": (time.perf_counter() - start) / runs}
+
+
 SERIES: dict[str, tuple[Callable[[int], Figures], tuple[int, ...]]] = {
     "Beta, arms": (partial(live, "bernoulli"), (10, 100, 1000, 10_000)),
     "Normal, arms": (partial(live, "normal"), (10, 100, 1000, 10_000)),
@@ -65,6 +75,7 @@ SERIES: dict[str, tuple[Callable[[int], Figures], tuple[int, ...]]] = {
     "Beta study, runs": (partial(study, "bernoulli", 10, 1000), (10**3, 10**4, 10**5)),
     "Beta study, arms": (lambda arms: study("bernoulli", arms, 1000, 50), (10, 100, 1000, 10_000)),
     "hierarchical study, horizon": (lambda horizon: study("hierarchical", 10, horizon, 16), (10**3, 10**4, 10**5)),
+    "hierarchical trial, arms": (trial, (4, 40)),
 }
 
 
